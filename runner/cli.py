@@ -1,0 +1,168 @@
+"""The `clipskew` command and the job scripts. Heavy imports wait until a command needs them."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runner.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from runner.execution.work import Work
+    from runner.pipeline import Finished
+
+app = typer.Typer(
+    help="Find, explain and remove the shortcuts that frozen CLIP models take.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Out = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Where the results go. The default is inside the store."),
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Print the cells to compute and to reuse, and stop.")
+]
+Recompute = Annotated[bool, typer.Option("--recompute", help="Compute stored cells again too.")]
+
+MAX_LINES = 40
+
+
+@app.command()
+def run(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="STUDY|CONFIG.yaml",
+            help="A study (promptcraft_grid), a config file, or a shipped config's name.",
+        ),
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...", help="Settings. A list, as in lr=[0.01,0.02], is a sweep."
+        ),
+    ] = None,
+    out: Out = None,
+    dry_run: DryRun = False,
+    recompute: Recompute = False,
+) -> None:
+    """Run a study. Cells that are already in the store are reused."""
+    _run(source, overrides or [], out, dry_run, recompute)
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Serve the MLflow UI for the store's runs, on loopback."""
+    from runner import tracking
+    from runner.store.files import store_folder
+
+    with _exit_statuses():
+        store = store_folder()
+        uri = tracking.tracking_uri(store)
+        if uri.startswith("http"):
+            print(f"Runs go to the MLflow server at {tracking.without_credentials(uri)}")
+            return
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                raise InputError(f"Port {port} is in use. Choose another with --port.")
+        store.mkdir(parents=True, exist_ok=True)
+        print(f"MLflow UI: http://127.0.0.1:{port}  (Ctrl-C stops it)", flush=True)
+        command, environment = tracking.ui_command(store, port)
+        os.execve(command[0], command, environment)
+
+
+def job(study: str) -> None:
+    """The command line of a script in jobs/: `clipskew run`, with the study fixed."""
+
+    def main(
+        arguments: Annotated[
+            list[str] | None, typer.Argument(metavar="[CONFIG.yaml] [KEY=VALUE]...")
+        ] = None,
+        out: Out = None,
+        dry_run: DryRun = False,
+        recompute: Recompute = False,
+    ) -> None:
+        first, *rest = arguments or [study]
+        if "=" in first and not Path(first).is_file():
+            first, rest = study, [first, *rest]
+        _run(first, rest, out, dry_run, recompute, only=study)
+
+    script = typer.Typer(
+        add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    script.command(help=f"Run the study {study}.")(main)
+    script()
+
+
+def _run(
+    source: str,
+    overrides: list[str],
+    out: str | None,
+    dry_run: bool,
+    recompute: bool,
+    only: str | None = None,
+) -> None:
+    from runner import pipeline
+    from runner.studies import resolve
+
+    with _exit_statuses():
+        request = resolve(source, overrides, only=only)
+        if dry_run:
+            _print_plan(pipeline.plan(request, recompute))
+        else:
+            _print_result(pipeline.execute(request, out, recompute))
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up at each line, since the progress bar replaces the stream while it is shown.
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    log = logging.getLogger("runner")
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (InputError, RunError, OSError) as error:
+        log.error("Error: %s", error)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        log.error("Interrupted. Finished shards are stored, and the same command resumes.")
+        raise typer.Exit(1) from None
+
+
+def _print_plan(works: Sequence["Work"]) -> None:
+    """A line for each cell, so that it can be searched, and then the totals."""
+    from runner.execution.work import count_cells
+
+    for work in works:
+        cells = work.cells[list(work.evaluator.inputs)].to_dict("records")
+        for cell, missing in zip(cells, work.is_missing, strict=True):
+            print("compute" if missing else "reuse  ", work.describe(cell))
+    to_compute, to_reuse = count_cells(works)
+    print(f"{to_compute + to_reuse} cells: {to_compute} to compute, {to_reuse} to reuse.")
+
+
+def _print_result(finished: "Finished") -> None:
+    headline = finished.report.tables[0].rows
+    print(headline.to_string(index=False, float_format="{:.3f}".format, max_rows=MAX_LINES))
+    for note in finished.report.notes:
+        print(note)
+    print(f"Report: {Path(finished.summary['out'], 'report.html')}")
+    if run_id := finished.summary["mlflow_run_id"]:
+        print(f"MLflow: run {run_id}; see it with `clipskew ui`")

@@ -1,0 +1,76 @@
+"""What every study's config has, and the field types that studies share."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+T = TypeVar("T")
+
+
+def _as_list(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy and pandas values
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _distinct(values: list[T]) -> list[T]:
+    if not values:
+        raise ValueError("the list is empty")
+    return list(dict.fromkeys(values))
+
+
+_SWEPT = AfterValidator(_distinct)
+
+Sweep = Annotated[list[T], BeforeValidator(_as_list), _SWEPT]
+"""One value or a list of them. A run covers every combination of its swept fields."""
+
+
+def user_path(path: str | Path, info: ValidationInfo) -> Path:
+    """A path in a config file is relative to that file; any other, to the working directory."""
+    base: Path = info.context["base"](info.field_name, str(path)) if info.context else Path()
+    return (base / Path(path).expanduser()).resolve()
+
+
+def _model_name(name: str, info: ValidationInfo) -> str:
+    scheme, _, folder = name.strip().partition(":")
+    return f"{scheme}:{user_path(folder, info)}" if scheme == "local-dir" else name.strip()
+
+
+class StudyConfig(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False
+    )
+
+    model: Sweep[Annotated[str, AfterValidator(_model_name)]] = ["ViT-B-32"]
+    precision: Sweep[Literal["auto", "float32", "bfloat16"]] = ["auto"]
+
+    # These say where the work runs, and are in no key.
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    executor: Literal["auto", "ray", "inline"] = "auto"
+    gpus_per_trial: float = Field(1.0, ge=0.01, le=1)
+
+    def sweeps(self) -> dict[str, list[Any]]:
+        """Each field that can be swept, with its values."""
+        fields = type(self).model_fields
+        return {name: getattr(self, name) for name in fields if _SWEPT in fields[name].metadata}
+
+    def swept(self) -> list[str]:
+        """The fields that have more than one value."""
+        return [name for name, values in self.sweeps().items() if len(values) > 1]
+
+    def count_combinations(self) -> int:
+        return math.prod(map(len, self.sweeps().values()))
+
+    def combinations(self) -> Iterator[dict[str, Any]]:
+        sweeps = self.sweeps()
+        for values in itertools.product(*sweeps.values()):
+            yield dict(zip(sweeps, values, strict=True))
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting as plain data, from which the same config can be made again."""
+        single = {name: values[0] for name, values in self.sweeps().items() if len(values) == 1}
+        return self.model_dump(mode="json") | single

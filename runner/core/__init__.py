@@ -1,0 +1,1 @@
+"""The maths, on tensors. Imports torch and numpy only."""

@@ -1,0 +1,52 @@
+"""PromptCraft: Algorithm 1 and Equation 3 of "Refining Skewed Perceptions", many pairs at once.
+
+Shape suffixes: B pairs, L positions from start-of-text to end-of-text, W width, E vector size.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from runner.core.text_tower import TextTower
+
+# Past these, a batch takes more memory and runs no faster.
+BATCH_TOKENS = {"cpu": 1024, "mps": 2048, "cuda": 16384}
+_ROWS_A_LOOKUP = 512  # bounds the rows-by-vocabulary table of similarities
+
+
+def equation_3(vectors_BE: Tensor, targets_BE: Tensor, cosine_weight: float) -> Tensor:
+    """Each pair's loss: the squared distance, less λ times the cosine. Nothing is normalised."""
+    distances = (vectors_BE - targets_BE).square().sum(-1)
+    return distances - cosine_weight * F.cosine_similarity(vectors_BE, targets_BE, dim=-1)
+
+
+@torch.enable_grad()
+def optimise_embeddings(
+    tower: TextTower,
+    initial_BLW: Tensor,
+    targets_BE: Tensor,
+    *,
+    steps: int,
+    lr: float,
+    cosine_weight: float,
+) -> Tensor:
+    """Move each prompt's token embeddings so that its vector approaches its target.
+
+    The losses are summed and Adam works element by element, so no pair affects another.
+    """
+    embeddings_BLW = initial_BLW.clone().requires_grad_()
+    optimiser = torch.optim.Adam([embeddings_BLW], lr=lr, fused=True)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        torch.autograd.backward(equation_3(tower(embeddings_BLW), targets_BE, cosine_weight).sum())
+        optimiser.step()
+    return embeddings_BLW.detach()
+
+
+def closest_tokens(embeddings_BLW: Tensor, vocabulary: Tensor) -> Tensor:
+    """For each position, the id of the token whose embedding has the highest cosine with it."""
+    directions = F.normalize(vocabulary, dim=-1)
+    rows = embeddings_BLW.flatten(0, 1).split(_ROWS_A_LOOKUP)
+    return torch.cat([(part @ directions.T).argmax(-1) for part in rows]).view(
+        embeddings_BLW.shape[:2]
+    )

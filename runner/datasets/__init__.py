@@ -1,0 +1,1 @@
+"""Readers of users' data files. No tensors."""

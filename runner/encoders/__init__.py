@@ -1,0 +1,1 @@
+"""Pretrained towers: their names, weights and tokenizers."""

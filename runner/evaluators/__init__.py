@@ -1,0 +1,1 @@
+"""Batched programs that turn cells into result rows."""

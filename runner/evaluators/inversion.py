@@ -1,0 +1,99 @@
+"""Recover a target prompt from its vector, starting from another prompt."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from runner.core.promptcraft import BATCH_TOKENS, closest_tokens, optimise_embeddings
+from runner.core.text_tower import TextTower
+from runner.encoders.text import TextEncoder
+from runner.evaluators.base import Evaluator
+
+
+@dataclass(frozen=True)
+class Inversion(Evaluator):
+    name = "inversion"
+    version = 1
+    inputs = ("initial", "target")
+
+    method: str
+    template: str
+    steps: int
+    lr: float
+    cosine_weight: float
+
+    @property
+    def worker_bytes(self) -> int:
+        shape = self.encoder.shape
+        libraries = 1 << 30
+        weights = 4 * (shape.layers * shape.block_weights + shape.vocabulary * shape.width)
+        activations = 48 * shape.layers * shape.width * BATCH_TOKENS["cpu"]
+        return libraries + 4 * weights + activations
+
+    def estimate(self, cells: pd.DataFrame) -> pd.DataFrame:
+        words = dict.fromkeys([*cells["initial"].unique(), *cells["target"].unique()])
+        lengths = cells["initial"].map({word: len(self.tokens(word)) for word in words})
+        passes = 2.0 * self.steps + 4  # the last few are the float32 encodings and the lookup
+        flops = {n: passes * self.encoder.shape.forward_flops(int(n)) for n in lengths.unique()}
+        return pd.DataFrame({"batch": lengths, "flops": lengths.map(flops)})
+
+    def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
+        towers = _towers(self.encoder, device, precision)
+        tokens = len(cells) * len(self.tokens(cells["initial"].iloc[0]))
+        batches = -(-tokens // BATCH_TOKENS[device])
+        size = -(-len(cells) // batches)
+        parts = (cells.iloc[start : start + size] for start in range(0, len(cells), size))
+        return pd.concat([self._invert(part, *towers) for part in parts], ignore_index=True)
+
+    def _invert(self, cells: pd.DataFrame, fast: TextTower, exact: TextTower) -> pd.DataFrame:
+        tokenizer = self.encoder.tokenizer
+        target_prompts = [self.tokens(word) for word in cells["target"]]
+        targets = exact.encode(target_prompts)
+        embeddings = optimise_embeddings(
+            fast,
+            fast.embed([self.tokens(word) for word in cells["initial"]]),
+            targets,
+            steps=self.steps,
+            lr=self.lr,
+            cosine_weight=self.cosine_weight,
+        )
+        tokens = closest_tokens(embeddings, exact.token_embedding).tolist()
+        recovered = [tokenizer.decode(row) for row in tokens]
+        vectors = exact.encode([tokenizer.encode_again(row) for row in tokens])
+        cosines = F.cosine_similarity(vectors, targets, dim=-1).clamp(-1, 1)
+        return pd.DataFrame(
+            {
+                "recovered": recovered,
+                "contains": [
+                    tokenizer.spelling(word) in text
+                    for word, text in zip(cells["target"], recovered, strict=True)
+                ],
+                "exact": [
+                    tokenizer.decode(prompt) == text
+                    for prompt, text in zip(target_prompts, recovered, strict=True)
+                ],
+                "cosine": cosines.where(_is_finite(embeddings), torch.nan).tolist(),
+            }
+        )
+
+    def tokens(self, word: str) -> list[int]:
+        return self.encoder.tokenizer.encode(self.template.replace("{}", word))
+
+
+def _is_finite(embeddings: Tensor) -> Tensor:
+    """A diverged pair still decodes to some text. Its norm overflows before its elements do."""
+    return embeddings.flatten(1).norm(dim=1).isfinite()
+
+
+@lru_cache(maxsize=1)
+def _towers(encoder: TextEncoder, device: str, precision: str) -> tuple[TextTower, TextTower]:
+    """The tower that optimises, and the float32 one that makes targets and scores results."""
+    tensors = encoder.load(device)
+    exact = TextTower(encoder.shape, tensors, torch.float32)
+    if precision == "float32":
+        return exact, exact
+    return TextTower(encoder.shape, tensors, getattr(torch, precision)), exact

@@ -1,0 +1,1 @@
+"""Where and in what shards the missing cells run. The only package that imports Ray."""

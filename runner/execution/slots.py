@@ -1,0 +1,70 @@
+"""How many trials fit on some machines, and what each one gets."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from runner.core.hardware import best_device
+from runner.errors import InputError
+
+# Rough rates that size the shards: operations a second for a CPU thread, or for a whole GPU.
+_FLOPS = {"cpu": 2e11, "mps": 2e12, "cuda": 5e13}
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+    memory: float
+
+
+@dataclass(frozen=True)
+class Slots:
+    device: str
+    count: int
+    threads: int
+    gpus: float = 0
+
+    @property
+    def flops_a_second(self) -> float:
+        share = self.threads if self.device == "cpu" else self.gpus or 1
+        return _FLOPS[self.device] * share
+
+    def __str__(self) -> str:
+        each = f"{self.gpus:g} GPU" if self.gpus else f"{self.threads} thread"
+        return f"{self.count} × {each} ({self.device})"
+
+
+def local_device(device: str) -> str:
+    best = best_device()
+    if device not in ("auto", "cpu", best):
+        raise InputError(
+            f"device={device}, but PyTorch finds no such device here. Use device=auto, or set "
+            "RAY_ADDRESS to a cluster that has one."
+        )
+    return best if device == "auto" else device
+
+
+def inline_slots(device: str) -> Slots:
+    return Slots(local_device(device), count=1, threads=torch.get_num_threads())
+
+
+def cluster_slots(
+    nodes: list[Node], device: str, gpus_per_trial: float, worker_bytes: int
+) -> Slots:
+    """One GPU a trial where there are any. Otherwise one core a trial, as memory allows.
+
+    Single-threaded workers never wait for each other, so they beat one worker with every core.
+    """
+    gpus = sum(node.gpus for node in nodes)
+    if device == "mps" or (device == "auto" and len(nodes) == 1 and best_device() == "mps"):
+        return Slots("mps", count=1, threads=max(1, nodes[0].cpus))
+    if device == "cuda" or (device == "auto" and gpus):
+        return Slots("cuda", max(1, gpus) * int(1 / gpus_per_trial + 1e-9), 1, gpus_per_trial)
+    nodes = [node for node in nodes if node.cpus]
+    if not nodes:  # a head without CPUs, whose workers the autoscaler has yet to start
+        return Slots("cpu", count=1, threads=1)
+    threads = max(n.cpus // max(1, min(n.cpus, math.floor(n.memory / worker_bytes))) for n in nodes)
+    fitting = (min(n.cpus // threads, max(1, math.floor(n.memory / worker_bytes))) for n in nodes)
+    return Slots("cpu", sum(fitting), threads)

@@ -1,0 +1,171 @@
+"""A run, from top to bottom: config → cells → the missing ones → store → files → MLflow."""
+
+import hashlib
+import logging
+import platform
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from runner import provenance, tracking
+from runner.errors import InputError, RunError
+from runner.execution.work import Work, count_cells
+from runner.output import SUMMARY, OutputFolder
+from runner.reporting.report import Report, to_csv, to_html
+from runner.store.files import local_folder, store_folder
+from runner.store.keys import digest
+from runner.studies import Request, resolve
+
+MAX_FAILURES_NAMED = 20
+_RESULTS, _CONFIG, _REPORT = "results.parquet", "config.yaml", "report.html"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Finished:
+    results: pd.DataFrame
+    report: Report
+    summary: dict[str, Any]
+
+
+def run(
+    study: str | Path,
+    /,
+    *,
+    out: str | Path | None = None,
+    recompute: bool = False,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Run a study or a config file, as `clipskew run` does, and return a row for each cell.
+
+    `settings` override the config, and a list where one value is expected is a sweep. The frame's
+    `attrs` hold what summary.json does. Raises InputError for bad input, and RunError if any
+    cell fails.
+    """
+    finished = execute(resolve(study, overrides=settings), out, recompute)
+    finished.results.attrs = finished.summary
+    return finished.results
+
+
+def plan(request: Request, recompute: bool) -> list[Work]:
+    """Every cell of the run, and which of them the store lacks. Computes nothing."""
+    store, swept = store_folder(), request.config.swept()
+    return [
+        Work(
+            e, ", ".join(f"{key}={e.settings[key]}" for key in swept) or "default", store, recompute
+        )
+        for e in request.study.plan(request.config)
+    ]
+
+
+def execute(request: Request, out: str | Path | None, recompute: bool) -> Finished:
+    started, store = time.time(), store_folder()
+    config = {"study": request.study.name, **request.config.resolved()}
+    config_yaml = yaml.safe_dump(
+        config, sort_keys=False, allow_unicode=True, default_flow_style=None
+    )
+    default = store / "runs" / f"{request.study.name}-{digest(config)[:8]}"
+    output = _open_output(out or default, request.file, config_yaml)
+
+    works = plan(request, recompute)
+    counts = dict(zip(("cells_computed", "cells_reused"), count_cells(works), strict=True))
+    log.info("%s: %d cells to compute, %d to reuse.", request.study.name, *counts.values())
+    executor = _compute(works, request)
+
+    results = pd.concat([work.results() for work in works], ignore_index=True)
+    report = request.study.report(request.config, results)
+    made_by = _provenance(results)
+    files = {
+        _RESULTS: results.to_parquet(index=False, write_page_checksum=True),
+        _CONFIG: config_yaml.encode(),
+        _REPORT: to_html(report, config_yaml, made_by).encode(),
+        **{f"figures/{figure.name}.png": figure.png for figure in report.figures},
+        **{f"tables/{table.name}.csv": to_csv(table.rows) for table in report.tables},
+    }
+    output.replace(files)
+
+    configurations = [
+        {"name": work.name, "settings": work.settings, "metrics": report.metrics[work.name]}
+        for work in works
+    ]
+    record = tracking.RunRecord(
+        study=request.study.name,
+        digest=hashlib.sha256(files[_RESULTS]).hexdigest()[:32],
+        started=started,
+        config=config,
+        provenance=made_by | {"executor": executor},
+        metrics=counts | {"worker_seconds": float(results["seconds"].sum())},
+        configurations=configurations,
+        files=[output.path / name for name in files],
+        folder=output.path,
+        tables={table.name: table.rows for table in report.tables},
+    )
+    summary = {
+        "format": 1,
+        "study": request.study.name,
+        **counts,
+        "executor": executor,
+        "mlflow_run_id": tracking.log_run(record, store),
+        "out": str(output.path),
+        "seconds": round(time.time() - started, 1),
+        "provenance": made_by,
+        "configurations": configurations,
+    }
+    output.finish(summary)
+    return Finished(results, report, summary)
+
+
+def _open_output(out: str | Path, config_file: Path | None, config_yaml: str) -> OutputFolder:
+    output = OutputFolder(local_folder(out, "--out"))
+    if config_file == output.path / _CONFIG and config_file.read_bytes() != config_yaml.encode():
+        raise InputError(
+            f"This run would replace its own input, {config_file}. Choose another --out."
+        )
+    output.check([_RESULTS, _CONFIG, _REPORT, SUMMARY])
+    return output
+
+
+def _compute(works: Sequence[Work], request: Request) -> str:
+    """Fill the store, and return the executor's name. The store alone says what succeeded."""
+    from runner.execution.executors import choose_executor, compute_missing  # imports PyTorch
+
+    unfinished = [work for work in works if work.is_missing.any()]
+    executor = choose_executor(unfinished, request.config)
+    reasons = compute_missing(unfinished, request.config, executor) if unfinished else {}
+    for work in unfinished:
+        work.refresh()
+    if any(work.is_missing.any() for work in unfinished):
+        raise RunError(_name_failures(unfinished, reasons))
+    return executor
+
+
+def _name_failures(works: Sequence[Work], reasons: dict[str, str]) -> str:
+    unseen = "computed, but not in the store; does every node share its folder?"
+    named = [
+        f"  {work.describe(cell)}: {reasons.get(cell['key'], unseen)}"
+        for work in works
+        for cell in work.cells[work.is_missing].head(MAX_FAILURES_NAMED).to_dict("records")
+    ][:MAX_FAILURES_NAMED]
+    count, _ = count_cells(works)
+    if count > len(named):
+        named.append(f"  and {count - len(named):,} more, which --dry-run lists.")
+    head = f"{count:,} cells failed. The others are stored, and the same command retries these."
+    return "\n".join([head, *named])
+
+
+def _provenance(results: pd.DataFrame) -> dict[str, str]:
+    """This process's code, and the hardware that really computed the rows, whenever that was."""
+    libraries = ("clipskew", "torch", "open_clip_torch", "ray", "mlflow", "numpy", "pandas")
+    return {
+        "commit": provenance.commit(),
+        "source_digest": provenance.source_digest(),
+        **{name: "; ".join(results[name].unique()) for name in ("hardware", "device", "precision")},
+        "platform": platform.platform(),
+        **{f"version.{name}": number for name, number in provenance.versions(*libraries).items()},
+    }

@@ -1,0 +1,1 @@
+"""Intervals, plots, tables and the HTML report that studies share."""

@@ -1,0 +1,1 @@
+"""Content keys, and the stored results that alone say what is done."""

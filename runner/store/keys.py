@@ -1,0 +1,19 @@
+"""A key hashes all that decides a result, so a rerun is a resume and an edit is never cached."""
+
+import hashlib
+import json
+from typing import Any
+
+import pandas as pd
+
+
+def digest(content: Any) -> str:
+    """128 bits that name any JSON value."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def cell_keys(settings: Any, inputs: pd.DataFrame) -> list[str]:
+    """A key for each row of `inputs`, under the `settings` that the rows share."""
+    shared = digest([settings, list(inputs.columns)])
+    columns = (inputs[column].tolist() for column in inputs.columns)
+    return [digest([shared, *row]) for row in zip(*columns, strict=True)]

@@ -1,0 +1,100 @@
+"""Figure 4: recover each word of a set from its vector, starting from each other word."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+
+from runner.config.loading import SHIPPED
+from runner.config.schema import StudyConfig, Sweep, user_path
+from runner.datasets.words import clean_words, read_words
+from runner.reporting.report import Report
+from runner.studies.base import Experiment, Study, check_size
+
+
+def _one_slot(template: str) -> str:
+    if template.count("{}") != 1:
+        raise ValueError(f"{template!r} needs exactly one {{}}, where the word goes.")
+    return template
+
+
+class Config(StudyConfig):
+    method: Sweep[Literal["paper"]] = ["paper"]
+    template: Sweep[Annotated[str, AfterValidator(_one_slot)]] = ["a photo of a {}"]
+    steps: Sweep[Annotated[int, Field(ge=0, le=1_000_000)]] = [100]
+    lr: Sweep[Annotated[float, Field(gt=0)]] = [0.01]
+    cosine_weight: Sweep[Annotated[float, Field(ge=0)]] = [1.0]
+    words: dict[str, list[str]] = Field(
+        default_factory=lambda: {
+            name: read_words(SHIPPED / "words" / f"{name}.txt") for name in ("animals", "foods")
+        }
+    )
+
+    @field_validator("words", mode="before")
+    @classmethod
+    def _read_sets(cls, sets: Any, info: ValidationInfo) -> dict[str, list[str]]:
+        if not isinstance(sets, dict):
+            sets = {Path(sets).stem if sets and isinstance(sets, str | Path) else "words": sets}
+        if not sets:
+            raise ValueError("there is no set of words.")
+        return {name: _read_set(name, words, info) for name, words in sets.items()}
+
+
+def _read_set(name: str, words: Any, info: ValidationInfo) -> list[str]:
+    if words and isinstance(words, str | Path):
+        cleaned = read_words(user_path(words, info))
+    elif isinstance(words, dict | None) or not all(isinstance(word, str) for word in words):
+        raise ValueError(f"the set {name!r} must be a file or a list of words, as in [cat, dog].")
+    else:
+        cleaned = clean_words(words)
+    if not cleaned:
+        raise ValueError(f"the set {name!r} is empty.")
+    return cleaned
+
+
+def plan(config: Config) -> Iterator[Experiment]:
+    check_size(config.count_combinations() * sum(len(w) ** 2 for w in config.words.values()))
+    # PyTorch takes seconds to import, which a refused config need not wait for.
+    from runner.encoders.text import TextEncoder
+    from runner.evaluators.inversion import Inversion
+
+    encoders = {model: TextEncoder.find(model) for model in config.model}
+
+    @cache
+    def cells(template: str) -> pd.DataFrame:
+        grids = (_pairs(name, words, template) for name, words in config.words.items())
+        return pd.concat(grids, ignore_index=True)
+
+    for settings in config.combinations():
+        shared = {name: value for name, value in settings.items() if name != "model"}
+        evaluator = Inversion(encoder=encoders[settings["model"]], **shared)
+        yield Experiment(settings, evaluator, cells(settings["template"]))
+
+
+def _pairs(name: str, words: list[str], template: str) -> pd.DataFrame:
+    """`overlap` marks the pairs that `contains` could pass without recovering anything."""
+    inside = np.array([[word in other for other in words] for word in words])
+    np.fill_diagonal(inside, False)
+    in_template = np.array([word in template.lower() for word in words])
+    pairs = pd.MultiIndex.from_product([words, words], names=["initial", "target"])
+    return pd.DataFrame(
+        {
+            "data": f"words:{name}",
+            "set": name,
+            **pairs.to_frame(index=False),
+            "overlap": (inside | inside.T | in_template).ravel(),
+        }
+    )
+
+
+def report(config: Config, results: pd.DataFrame) -> Report:
+    from runner.reporting.inversion import grid_report  # so does Matplotlib
+
+    return grid_report(results, config.words)
+
+
+STUDY = Study("promptcraft_grid", Config, plan, report)
