@@ -79,7 +79,7 @@ def timed(command: list[str], environment: dict[str, str]) -> tuple[float, int]:
 
 def _worker_peak(process: psutil.Process) -> int:
     try:
-        if "ray::ShardTrial" not in " ".join(process.cmdline()):
+        if "Trainable" not in " ".join(process.cmdline()):
             return 0
         status = Path(f"/proc/{process.pid}/status").read_text()
         return 1024 * int(status.partition("VmHWM:")[2].split()[0])

@@ -64,9 +64,8 @@ def ray_head(folder: Path, *options: str) -> Iterator[Head]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
-    with tempfile.TemporaryDirectory(
-        prefix="ray", dir="/tmp"
-    ) as scratch:  # sockets' paths are short
+    # Ray's sockets go in here, and a socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as scratch:
         start = [str(BIN / "ray"), "start", "--head", "--block", "--disable-usage-stats"]
         start += [f"--port={free_port()}", f"--dashboard-port={dashboard}", f"--temp-dir={scratch}"]
         with process_tree([*start, *options], "Ray runtime started", environment, folder):

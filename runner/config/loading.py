@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_origin
 import yaml
 from pydantic import ValidationError
 
-from runner.config.schema import StudyConfig
+from runner.config.schema import StudyConfig, Written
 from runner.datasets.text_files import MAX_BYTES, read_text
 from runner.errors import InputError, unknown
 from runner.provenance import PACKAGE
@@ -23,7 +23,7 @@ SHIPPED = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.par
 
 
 def read_config_file(file: Path) -> dict[str, Any]:
-    settings = _parse_yaml(read_text(file, "config file"), str(file)) or {}
+    settings = _parse_yaml(read_text(file, "config file"), str(file), file.parent) or {}
     if not isinstance(settings, dict):
         raise InputError(f"{file} must hold lines of the form `key: value`.")
     return settings
@@ -42,14 +42,12 @@ def parse_overrides(assignments: Iterable[str], schema: type[StudyConfig]) -> di
         takes_mapping = field is not None and get_origin(field.annotation) is dict
         is_list = text.startswith("[") and text.endswith("]")
         structured = is_list or (takes_mapping and text.startswith("{"))
-        overrides[key] = _parse_yaml(text, key) if structured else text
+        overrides[key] = _parse_yaml(text, key, Path()) if structured else text
     return overrides
 
 
-def build_config(
-    schema: type[C], from_file: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path
-) -> C:
-    """`overrides` have dotted keys. `folder` is where the config file lies."""
+def build_config(schema: type[C], from_file: Mapping[str, Any], overrides: Mapping[str, Any]) -> C:
+    """`overrides` have dotted keys."""
     settings = dict(from_file)
     for key, value in overrides.items():
         name, _, entry = key.partition(".")
@@ -60,13 +58,8 @@ def build_config(
         if name not in schema.model_fields:
             raise unknown("key", name, schema.model_fields)
 
-    def base(field: str, path: str) -> Path:
-        typed = (v for key, v in overrides.items() if key.partition(".")[0] == field)
-        was_typed = any(str(v).removeprefix("local-dir:") == path for v in _scalars(list(typed)))
-        return Path() if was_typed else folder
-
     try:
-        return schema.model_validate(settings, context={"base": base})
+        return schema.model_validate(settings)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
@@ -76,6 +69,15 @@ def build_config(
 
 
 class _TextLoader(yaml.BaseLoader):
+    def __init__(self, text: str, folder: Path) -> None:
+        super().__init__(text)
+        self._folder = folder
+
+    def construct_scalar(self, node: Any) -> Written:
+        scalar = Written(super().construct_scalar(node))
+        scalar.folder = self._folder
+        return scalar
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         seen = set()
@@ -87,9 +89,9 @@ class _TextLoader(yaml.BaseLoader):
         return mapping
 
 
-def _parse_yaml(text: str, source: str) -> Any:
+def _parse_yaml(text: str, source: str, folder: Path) -> Any:
     try:
-        parsed = yaml.load(text, _TextLoader)
+        parsed = _TextLoader(text, folder).get_single_data()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Quote text that holds {}, as in 'a photo of a {}'." if "{}" in text else ""

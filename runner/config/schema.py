@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 T = TypeVar("T")
 
@@ -29,15 +29,25 @@ Sweep = Annotated[list[T], BeforeValidator(_as_list), _SWEPT]
 """One value or a list of them. A run covers every combination of its swept fields."""
 
 
-def user_path(path: str | Path, info: ValidationInfo) -> Path:
+class Written(str):
+    """Text from a config file, which remembers the file's folder."""
+
+    folder: Path
+
+
+def user_path(value: str | Path, prefix: str = "") -> Path:
     """A path in a config file is relative to that file; any other, to the working directory."""
-    base: Path = info.context["base"](info.field_name, str(path)) if info.context else Path()
-    return (base / Path(path).expanduser()).resolve()
+    folder = value.folder if isinstance(value, Written) else Path()
+    return (folder / Path(str(value).removeprefix(prefix)).expanduser()).resolve()
 
 
-def _model_name(name: str, info: ValidationInfo) -> str:
-    scheme, _, folder = name.strip().partition(":")
-    return f"{scheme}:{user_path(folder, info)}" if scheme == "local-dir" else name.strip()
+def model_name(name: Any) -> Any:
+    if isinstance(name, str) and name.startswith("local-dir:"):
+        return f"local-dir:{user_path(name, 'local-dir:')}"
+    return name
+
+
+ModelName = Annotated[str, BeforeValidator(model_name)]
 
 
 class StudyConfig(BaseModel):
@@ -45,7 +55,7 @@ class StudyConfig(BaseModel):
         extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False
     )
 
-    model: Sweep[Annotated[str, AfterValidator(_model_name)]] = ["ViT-B-32"]
+    model: Sweep[ModelName] = ["ViT-B-32"]
     precision: Sweep[Literal["auto", "float32", "bfloat16"]] = ["auto"]
 
     # These say where the work runs, and are in no key.

@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from runner.core.linear import FrozenLinear
 from runner.core.text_tower import TextTower
 
 # Past these, a batch takes more memory and runs no faster.
 BATCH_TOKENS = {"cpu": 1024, "mps": 2048, "cuda": 16384}
-_ROWS_A_LOOKUP = 512  # bounds the rows-by-vocabulary table of similarities
+_ROWS_A_LOOKUP = 128  # bounds the rows-by-vocabulary table of similarities
 
 
 def equation_3(vectors_BE: Tensor, targets_BE: Tensor, cosine_weight: float) -> Tensor:
@@ -43,10 +44,12 @@ def optimise_embeddings(
     return embeddings_BLW.detach()
 
 
-def closest_tokens(embeddings_BLW: Tensor, vocabulary: Tensor) -> Tensor:
-    """For each position, the id of the token whose embedding has the highest cosine with it."""
-    directions = F.normalize(vocabulary, dim=-1)
-    rows = embeddings_BLW.flatten(0, 1).split(_ROWS_A_LOOKUP)
-    return torch.cat([(part @ directions.T).argmax(-1) for part in rows]).view(
-        embeddings_BLW.shape[:2]
-    )
+class Vocabulary:
+    def __init__(self, token_embedding: Tensor) -> None:
+        self._similarities = FrozenLinear(F.normalize(token_embedding, dim=-1), None, torch.float32)
+
+    def closest_tokens(self, embeddings_BLW: Tensor) -> Tensor:
+        """For each position, the id of the token whose embedding has the highest cosine with it."""
+        rows = embeddings_BLW.flatten(0, 1).split(_ROWS_A_LOOKUP)
+        ids = torch.cat([self._similarities(part).max(-1).indices for part in rows])
+        return ids.view(embeddings_BLW.shape[:2])

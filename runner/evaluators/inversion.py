@@ -8,10 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from runner.core.promptcraft import BATCH_TOKENS, closest_tokens, optimise_embeddings
+from runner.core.promptcraft import BATCH_TOKENS, Vocabulary, optimise_embeddings
 from runner.core.text_tower import TextTower
 from runner.encoders.text import TextEncoder
 from runner.evaluators.base import Evaluator
+
+_TARGETS_KEPT = 10_000
 
 
 @dataclass(frozen=True)
@@ -42,28 +44,28 @@ class Inversion(Evaluator):
         return pd.DataFrame({"batch": lengths, "flops": lengths.map(flops)})
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
-        towers = _towers(self.encoder, device, precision)
+        model = _load_model(self.encoder, device, precision)
         tokens = len(cells) * len(self.tokens(cells["initial"].iloc[0]))
         batches = -(-tokens // BATCH_TOKENS[device])
         size = -(-len(cells) // batches)
         parts = (cells.iloc[start : start + size] for start in range(0, len(cells), size))
-        return pd.concat([self._invert(part, *towers) for part in parts], ignore_index=True)
+        return pd.concat([self._invert(part, model) for part in parts], ignore_index=True)
 
-    def _invert(self, cells: pd.DataFrame, fast: TextTower, exact: TextTower) -> pd.DataFrame:
+    def _invert(self, cells: pd.DataFrame, model: "_Model") -> pd.DataFrame:
         tokenizer = self.encoder.tokenizer
         target_prompts = [self.tokens(word) for word in cells["target"]]
-        targets = exact.encode(target_prompts)
+        targets = model.targets(target_prompts)
         embeddings = optimise_embeddings(
-            fast,
-            fast.embed([self.tokens(word) for word in cells["initial"]]),
+            model.fast,
+            model.fast.embed([self.tokens(word) for word in cells["initial"]]),
             targets,
             steps=self.steps,
             lr=self.lr,
             cosine_weight=self.cosine_weight,
         )
-        tokens = closest_tokens(embeddings, exact.token_embedding).tolist()
+        tokens = model.vocabulary.closest_tokens(embeddings).tolist()
         recovered = [tokenizer.decode(row) for row in tokens]
-        vectors = exact.encode([tokenizer.encode_again(row) for row in tokens])
+        vectors = model.exact.encode([tokenizer.encode_again(row) for row in tokens])
         cosines = F.cosine_similarity(vectors, targets, dim=-1).clamp(-1, 1)
         return pd.DataFrame(
             {
@@ -86,14 +88,27 @@ class Inversion(Evaluator):
 
 def _is_finite(embeddings: Tensor) -> Tensor:
     """A diverged pair still decodes to some text. Its norm overflows before its elements do."""
-    return embeddings.flatten(1).norm(dim=1).isfinite()
+    return torch.isfinite(embeddings.flatten(1).norm(dim=1))
 
 
-@lru_cache(maxsize=1)
-def _towers(encoder: TextEncoder, device: str, precision: str) -> tuple[TextTower, TextTower]:
-    """The tower that optimises, and the float32 one that makes targets and scores results."""
-    tensors = encoder.load(device)
-    exact = TextTower(encoder.shape, tensors, torch.float32)
-    if precision == "float32":
-        return exact, exact
-    return TextTower(encoder.shape, tensors, getattr(torch, precision)), exact
+class _Model:
+    """What a worker keeps from shard to shard."""
+
+    def __init__(self, encoder: TextEncoder, device: str, precision: str) -> None:
+        tensors = encoder.load(device)
+        self.exact = self.fast = TextTower(encoder.shape, tensors, torch.float32)
+        if precision != "float32":
+            self.fast = TextTower(encoder.shape, tensors, getattr(torch, precision))
+        self.vocabulary = Vocabulary(self.exact.token_embedding)
+        self._targets: dict[tuple[int, ...], Tensor] = {}
+
+    def targets(self, prompts: list[list[int]]) -> Tensor:
+        """Float32 vectors. A grid asks for the same few in every batch."""
+        if len(self._targets) > _TARGETS_KEPT:
+            self._targets.clear()
+        if new := [prompt for prompt in map(tuple, prompts) if prompt not in self._targets]:
+            self._targets.update(zip(new, self.exact.encode(new), strict=True))
+        return torch.stack([self._targets[tuple(prompt)] for prompt in prompts])
+
+
+_load_model = lru_cache(maxsize=1)(_Model)

@@ -2,10 +2,14 @@
 
 import logging
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 from unittest import mock
 
+import psutil
 import ray
 import torch
 from ray._private import ray_constants
@@ -15,6 +19,7 @@ from ray.exceptions import AuthenticationError
 
 from runner.core.hardware import allowed_cpus
 from runner.errors import RunError
+from runner.execution import reaper
 from runner.execution.slots import Node, local_device
 
 # Only shards' inputs pass through the object store, and Ray's default takes 30% of memory.
@@ -27,14 +32,16 @@ def connect(private: bool, device: str) -> Iterator[list[Node]]:
     if ray.is_initialized():
         yield _nodes()
         return
-    try:
-        if private:
-            _start_private(device)
-        else:
-            _join()
-        yield _nodes()
-    finally:
-        ray.shutdown()
+    with ExitStack() as cleanup:
+        try:
+            if private:
+                _start_private(device)
+                cleanup.enter_context(_reaper())
+            else:
+                _join()
+            yield _nodes()
+        finally:
+            ray.shutdown()
 
 
 def _join() -> None:
@@ -63,6 +70,18 @@ def _start_private(device: str) -> None:
             logging_level=logging.ERROR,
             log_to_driver=False,
         )
+
+
+def _reaper() -> subprocess.Popen[bytes]:
+    node: Any = ray._private.worker.global_worker.node
+    raylet = psutil.Process(node.all_processes[ray_constants.PROCESS_TYPE_RAYLET][0].process.pid)
+    command = [
+        sys.executable,
+        "-P",
+        reaper.__file__,
+        *(str(p.pid) for p in raylet.children(recursive=True)),
+    ]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _nodes() -> list[Node]:

@@ -53,6 +53,7 @@ class _Listener(tune.Callback):
 def run_trials(
     shards: Sequence[Shard], slots: Slots, record: Callable[[Shard, Outcome], None]
 ) -> None:
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the listener says what went wrong
     # Workers get references, and fetch only the shards that they run.
     trial = tune.with_parameters(ShardTrial, shards=[ray.put(s) for s in shards], slots=slots)
     resources = {"GPU": slots.gpus} if slots.gpus else {"CPU": float(slots.threads)}

@@ -65,6 +65,6 @@ def cluster_slots(
     nodes = [node for node in nodes if node.cpus]
     if not nodes:  # a head without CPUs, whose workers the autoscaler has yet to start
         return Slots("cpu", count=1, threads=1)
-    threads = max(n.cpus // max(1, min(n.cpus, math.floor(n.memory / worker_bytes))) for n in nodes)
-    fitting = (min(n.cpus // threads, max(1, math.floor(n.memory / worker_bytes))) for n in nodes)
-    return Slots("cpu", sum(fitting), threads)
+    room = [max(1, int(node.memory // worker_bytes)) for node in nodes]
+    threads = max(math.ceil(node.cpus / fit) for node, fit in zip(nodes, room, strict=True))
+    return Slots("cpu", sum(node.cpus // threads for node in nodes), threads)

@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -80,7 +81,12 @@ def rate_plot(measure: str, rows: Sequence[tuple[str, Rate, float | None]]) -> b
 @contextmanager
 def _drawing(width: float, height: float) -> Iterator[tuple[Figure, io.BytesIO]]:
     fonts = ["DejaVu Sans", *sorted(set(_WIDER_FONTS) & set(get_font_names()))]
-    style = {"text.parse_math": False, "text.usetex": False, "font.family": fonts, "font.size": 9}
+    style: Any = {
+        "text.parse_math": False,
+        "text.usetex": False,
+        "font.family": fonts,
+        "font.size": 9,
+    }
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, png = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()

@@ -37,9 +37,9 @@ def resolve(
         raise InputError(f"{source} is for the study {name!r}, and this job runs {only!r}.")
     if str(name) not in STUDIES:
         raise unknown("study", str(name), STUDIES)
-    study = STUDIES[name]
+    study = STUDIES[str(name)]
     overrides = parse_overrides(assignments, study.schema) | dict(overrides or {})
-    config = build_config(study.schema, settings, overrides, file.parent if file else Path())
+    config = build_config(study.schema, settings, overrides)
     return Request(study, config, file)
 
 

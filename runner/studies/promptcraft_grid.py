@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from runner.config.loading import SHIPPED
 from runner.config.schema import StudyConfig, Sweep, user_path
@@ -36,17 +36,17 @@ class Config(StudyConfig):
 
     @field_validator("words", mode="before")
     @classmethod
-    def _read_sets(cls, sets: Any, info: ValidationInfo) -> dict[str, list[str]]:
+    def _read_sets(cls, sets: Any) -> dict[str, list[str]]:
         if not isinstance(sets, dict):
             sets = {Path(sets).stem if sets and isinstance(sets, str | Path) else "words": sets}
         if not sets:
             raise ValueError("there is no set of words.")
-        return {name: _read_set(name, words, info) for name, words in sets.items()}
+        return {name: _read_set(name, words) for name, words in sets.items()}
 
 
-def _read_set(name: str, words: Any, info: ValidationInfo) -> list[str]:
+def _read_set(name: str, words: Any) -> list[str]:
     if words and isinstance(words, str | Path):
-        cleaned = read_words(user_path(words, info))
+        cleaned = read_words(user_path(words))
     elif isinstance(words, dict | None) or not all(isinstance(word, str) for word in words):
         raise ValueError(f"the set {name!r} must be a file or a list of words, as in [cat, dog].")
     else:
@@ -92,7 +92,7 @@ def _pairs(name: str, words: list[str], template: str) -> pd.DataFrame:
 
 
 def report(config: Config, results: pd.DataFrame) -> Report:
-    from runner.reporting.inversion import grid_report  # so does Matplotlib
+    from runner.reporting.inversion import grid_report  # Matplotlib is slow to import too
 
     return grid_report(results, config.words)
 
