@@ -1,0 +1,81 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import open_clip
+import pytest
+import torch
+from hypothesis import settings
+from safetensors.torch import save_file
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+CLIPSKEW = str(Path(sys.executable).with_name("clipskew"))
+
+TINY = {
+    "embed_dim": 24,
+    "quick_gelu": True,
+    "vision_cfg": {"image_size": 32, "layers": 2, "width": 64, "patch_size": 16},
+    "text_cfg": {"context_length": 20, "vocab_size": 49408, "width": 32, "heads": 4, "layers": 2},
+}
+
+
+def write_model(folder, architecture=TINY, seed=0):
+    """A real open_clip folder, with every parameter random so that none can be dropped unseen."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": architecture}))
+    torch.manual_seed(seed)
+    model = open_clip.create_model(f"local-dir:{folder}", load_weights=False)
+    for name, parameter in model.named_parameters():
+        if parameter.ndim == 1 or "gamma" in name:
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return f"local-dir:{folder}"
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLIPSKEW_STORE", str(tmp_path / "store"))
+    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def untracked(monkeypatch):
+    """Spares a test that isn't about MLflow the seconds that a new database takes."""
+    monkeypatch.setattr("runner.tracking.log_run", lambda record, store: None)
+
+
+@pytest.fixture
+def clipskew():
+    """The command, run in this process."""
+    from typer.testing import CliRunner
+
+    from runner.cli import app
+
+    return lambda *arguments: CliRunner().invoke(
+        app, list(map(str, arguments)), catch_exceptions=False
+    )
+
+
+def shell(*command, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=300, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())

@@ -1,0 +1,138 @@
+"""The job script on a real, private Ray, with real faults."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+
+import runner
+from tests.conftest import ROOT, summary_of
+
+SHARDS, CELLS = 12, 48
+
+
+class Job:
+    def __init__(self, model, store, out):
+        self.store, self.out, self.marker = store, out, uuid.uuid4().hex
+        rates = [0.001 * (i + 1) for i in range(SHARDS)]
+        self.settings = {"model": model, "words": ["cat", "dog"], "steps": 400, "lr": rates}
+        assignments = [f"{key}={value}" for key, value in self.settings.items()]
+        script = ROOT / "jobs/promptcraft_grid.py"
+        self.command = [
+            sys.executable,
+            script,
+            *assignments,
+            "executor=ray",
+            "device=cpu",
+            "--out",
+            out,
+        ]
+
+    def start(self):
+        environment = os.environ | {"CLIPSKEW_TEST_JOB": self.marker, "SPT_NOENV": "1"}
+        self.log = self.out.with_suffix(".log")
+        with self.log.open("w") as log:
+            self.driver = subprocess.Popen(
+                self.command, env=environment, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def shards(self):
+        return set(self.store.glob("results/**/*.parquet"))
+
+    def wait_for_shards(self, count):
+        wait_until(lambda: len(self.shards()) >= count or self.driver.poll() is not None)
+        assert self.driver.poll() is None, self.log.read_text()
+
+    def processes(self):
+        """Everything that this job started, even once orphaned."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("CLIPSKEW_TEST_JOB") == self.marker:
+                    found.append(process)
+        return found
+
+    def workers(self):
+        return [p for p in self.processes() if "Trainable" in " ".join(p.cmdline())]
+
+    def end(self, status):
+        assert self.driver.wait(timeout=180) == status, self.log.read_text()
+        wait_until(lambda: not self.processes(), seconds=30)
+
+    def assert_complete(self):
+        results = pd.read_parquet(self.out / "results.parquet")
+        assert len(results) == results["key"].nunique() == CELLS
+        assert summary_of(self.out)["executor"] == "ray"
+        return results
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+
+
+@pytest.fixture
+def job(tiny, store, tmp_path):
+    job = Job(tiny, store, tmp_path / "out")
+    yield job
+    for process in job.processes():
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def test_a_killed_worker_heals_on_a_private_ray_that_keeps_to_loopback(job, untracked):
+    job.start()
+    job.wait_for_shards(2)
+    processes = job.processes()
+    listening = {
+        connection.laddr.ip.removeprefix("::ffff:")
+        for process in processes
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+    assert listening and listening <= {"127.0.0.1", "::1"}
+    assert not [p for p in processes if any(a.endswith("dashboard.py") for a in p.cmdline())]
+    worker = job.workers()[0]
+    assert worker.environ()["RAY_USAGE_STATS_ENABLED"] == "0"
+    worker.kill()
+    job.end(status=0)
+    on_ray = job.assert_complete()
+    assert (
+        "Traceback" not in job.log.read_text() and f"{CELLS}/{CELLS} cells" in job.log.read_text()
+    )
+
+    settings = job.settings | {"lr": 0.001, "executor": "inline", "device": "cpu"}
+    inline = runner.run("promptcraft_grid", **settings, recompute=True)
+    assert inline["recovered"].tolist() == on_ray["recovered"][:4].tolist()
+
+
+def test_ctrl_c_and_sigkill_lose_no_shard_and_leave_no_process(job):
+    job.start()
+    job.wait_for_shards(1)
+    os.killpg(job.driver.pid, signal.SIGINT)  # as a terminal does
+    job.end(status=1)
+    assert "the same command resumes" in job.log.read_text()
+    assert "Traceback" not in job.log.read_text()
+
+    before = job.shards()
+    job.start()
+    job.wait_for_shards(len(before) + 1)
+    job.driver.kill()
+    job.end(status=-signal.SIGKILL)
+    finished = job.shards()
+    assert before < finished and len(finished) < SHARDS
+
+    job.start()
+    job.end(status=0)
+    job.assert_complete()
+    assert summary_of(job.out)["cells_reused"] == 4 * len(finished)
+    assert finished < job.shards() and len(job.shards()) == SHARDS
