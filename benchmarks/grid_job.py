@@ -7,7 +7,6 @@ Arguments are the job's own (a config, KEY=VALUE). It starts a Ray head and subm
 import argparse
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,9 +15,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
+from benchmarks.processes import timed
 from benchmarks.ray_head import ray_head
 from runner import pipeline
 from runner.core.hardware import allowed_cpus, dedicate_process, resolve_precision
@@ -57,34 +56,13 @@ def _kernel_seconds(shard: Shard) -> float:
 def kernel_alone(arguments: list[str]) -> float:
     """Seconds on the CPU with no Ray, as if the work were shared out perfectly."""
     source = [a for a in arguments if "=" not in a] or ["promptcraft_grid"]
-    works = pipeline.plan(resolve(source[0], [a for a in arguments if "=" in a]), recompute=True)
+    works, _ = pipeline.dry_run(
+        resolve(source[0], [a for a in arguments if "=" in a]), recompute=True
+    )
     workers = allowed_cpus()
     shards = cut_shards(works, Slots("cpu", workers, threads=1))
     with multiprocessing.get_context("spawn").Pool(workers, dedicate_process, (1,)) as pool:
         return sum(pool.map(_kernel_seconds, shards, chunksize=1)) / workers
-
-
-def timed(command: list[str], environment: dict[str, str]) -> tuple[float, int]:
-    """A command's seconds, and the most resident memory seen in any trial's worker."""
-    start, peak = time.perf_counter(), 0
-    job = subprocess.Popen(command, env=environment)
-    while True:
-        try:
-            if job.wait(timeout=3):
-                sys.exit(f"The job failed with status {job.returncode}.")
-            return time.perf_counter() - start, peak
-        except subprocess.TimeoutExpired:
-            peak = max([peak, *map(_worker_peak, psutil.Process().children(recursive=True))])
-
-
-def _worker_peak(process: psutil.Process) -> int:
-    try:
-        if "Trainable" not in " ".join(process.cmdline()):
-            return 0
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
-    except (psutil.Error, OSError, IndexError):
-        return 0
 
 
 def main() -> None:
@@ -99,8 +77,8 @@ def main() -> None:
         with nullcontext(None) if options.script else ray_head(Path.cwd()) as head:
             command = [*head.submit, "--", *job] if head else job
             environment = head.environment if head else dict(os.environ)
-            whole, peak = timed(command, environment)
-            again, _ = timed(command, environment)
+            whole, _, peak = timed(command, environment)
+            again = timed(command, environment).seconds
         kernel = kernel_alone(options.arguments)
     print(f"kernel alone   {kernel:7.1f} s")
     print(f"whole job      {whole:7.1f} s   {whole - kernel:+.1f} s, {whole / kernel - 1:+.1%}")

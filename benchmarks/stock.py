@@ -1,11 +1,14 @@
-"""Algorithm 1 as the paper writes it, on stock open_clip: the baseline, and the tests' reference.
+"""Stock open_clip, and Algorithm 1 as written: the baselines, and the tests' references.
 
 It shares no code with `runner`.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import open_clip
 import torch
+from PIL import Image
 from torch import Tensor
 
 
@@ -43,3 +46,40 @@ def algorithm_1(
         loss(vectors.float(), targets, cosine_weight).backward()
         optimiser.step()
     return embeddings.detach()
+
+
+class _Files(torch.utils.data.Dataset[Tensor]):
+    def __init__(self, files: Sequence[str], transform: Any) -> None:
+        self._files, self._transform = files, transform
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, index: int) -> Tensor:
+        image: Tensor = self._transform(Image.open(self._files[index]))
+        return image
+
+
+def load_clip(name: str, pretrained: str | None = "openai") -> tuple[Any, Any]:
+    """One of OpenAI's models, and its preprocessing."""
+    model, _, transform = open_clip.create_model_and_transforms(f"{name}-quickgelu", pretrained)
+    return model.eval().requires_grad_(False), transform
+
+
+def embed_files(
+    model: Any,
+    transform: Any,
+    files: Sequence[str],
+    workers: int,
+    batch: int,
+    autocast: bool = False,
+) -> Iterator[Tensor]:
+    """The usual loop: a DataLoader, and `encode_image` on each batch."""
+    weight = next(model.visual.parameters())
+    loader = torch.utils.data.DataLoader(
+        _Files(files, transform), batch, num_workers=workers, pin_memory=weight.is_cuda
+    )
+    for images in loader:
+        with torch.autocast(weight.device.type, torch.bfloat16, enabled=autocast):
+            vectors = model.encode_image(images.to(weight.device, weight.dtype, non_blocking=True))
+        yield vectors.float().cpu()

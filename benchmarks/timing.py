@@ -64,7 +64,7 @@ def matrix_products(device: str, precision: str, rows: int, width: int, packed: 
     dtype = getattr(torch, precision)
     x = torch.randn(rows, width, device=device).to(dtype)
     weight = torch.randn(4 * width, width, device=device).to(dtype)
-    product = FrozenLinear(weight, None, dtype).forward if packed else lambda x: x @ weight.T
+    product = FrozenLinear(weight, None, dtype) if packed else lambda x: x @ weight.T
 
     def task() -> float:
         for _ in range(20):

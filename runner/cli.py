@@ -14,6 +14,7 @@ import typer
 from runner.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from runner.execution.session import Session
     from runner.execution.work import Work
     from runner.pipeline import Finished
 
@@ -25,6 +26,16 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+data_app = typer.Typer(help="Get and check data sets.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(data_app, name="data")
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="A Waterbirds or CelebA folder, a folder of images, or a table; local or s3://.",
+    ),
+]
 Out = Annotated[
     str | None,
     typer.Option(metavar="DIR", help="Where the results go. The default is inside the store."),
@@ -43,7 +54,8 @@ def run(
         str,
         typer.Argument(
             metavar="STUDY|CONFIG.yaml",
-            help="A study (promptcraft_grid), a config file, or a shipped config's name.",
+            help="A study (promptcraft_grid, zero_shot, background_removal, text_contamination), "
+            "a config file, or a shipped config's name, such as demo or table7.",
         ),
     ],
     overrides: Annotated[
@@ -58,6 +70,69 @@ def run(
 ) -> None:
     """Run a study. Cells that are already in the store are reused."""
     _run(source, overrides or [], out, dry_run, recompute)
+
+
+@app.command()
+def embed(
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="FILE.parquet", help="Columns: id, embedding.")],
+    model: Annotated[
+        str, typer.Option(help="NAME[:TAG], hf-hub:REPO, local-dir:DIR or timm:NAME.")
+    ] = "ViT-B-32",
+    resize: Annotated[str, typer.Option(help="crop, or pad to keep the whole image.")] = "crop",
+    precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
+    executor: Annotated[str, typer.Option(help="auto, ray or inline.")] = "auto",
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Accept a partial copy of a known data set.")
+    ] = False,
+    skip_unreadable: Annotated[
+        bool, typer.Option("--skip-unreadable", help="Leave out images that can't be read.")
+    ] = False,
+) -> None:
+    """Embed a data set's images. Those already in the store are reused."""
+    settings = {name: value for name, value in locals().items() if name != "out"}
+    from runner import export
+    from runner.config.images import ImageConfig
+    from runner.config.loading import build_config
+
+    with _exit_statuses():
+        print(export.embed(build_config(ImageConfig, {}, settings), out))
+
+
+@data_app.command()
+def check(
+    data: Data,
+    label: Annotated[str, typer.Option(metavar="COL")] = "auto",
+    group: Annotated[str, typer.Option(metavar="COL")] = "auto",
+) -> None:
+    """Count each group's images by split, beside a known data set's published counts."""
+    from runner.config.images import ImageConfig
+    from runner.config.loading import build_config
+    from runner.datasets.check import describe
+    from runner.datasets.readers import read_manifest
+
+    with _exit_statuses():
+        print(
+            describe(
+                read_manifest(build_config(ImageConfig, {}, {"data": data}).data), label, group
+            )
+        )
+
+
+@data_app.command()
+def download(
+    name: Annotated[str, typer.Argument(help="waterbirds, cub-masks or celeba.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The default is data/ in the store.")
+    ] = None,
+) -> None:
+    """Download a data set, check it, and print its folder."""
+    from runner.datasets.download import download
+    from runner.store.files import local_folder, store_folder
+
+    with _exit_statuses():
+        print(download(name, local_folder(out, "--out") if out else store_folder() / "data"))
 
 
 @app.command()
@@ -118,7 +193,7 @@ def _run(
     with _exit_statuses():
         request = resolve(source, overrides, only=only)
         if dry_run:
-            _print_plan(pipeline.plan(request, recompute))
+            _print_plan(*pipeline.dry_run(request, recompute))
         else:
             _print_result(pipeline.execute(request, out, recompute))
 
@@ -146,7 +221,7 @@ def _exit_statuses() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def _print_plan(works: Sequence["Work"]) -> None:
+def _print_plan(works: Sequence["Work"], session: "Session") -> None:
     """A line for each cell, so that it can be searched, and then the totals."""
     from runner.execution.work import count_cells
 
@@ -154,6 +229,12 @@ def _print_plan(works: Sequence["Work"]) -> None:
         cells = work.cells[list(work.evaluator.inputs)].to_dict("records")
         for cell, missing in zip(cells, work.is_missing, strict=True):
             print("compute" if missing else "reuse  ", work.describe(cell))
+    for note in dict.fromkeys(note for work in works for note in work.notes):
+        print(note)
+    if images := session.images_embedded + session.images_reused:
+        print(
+            f"{images} images: {session.images_embedded} to read, {session.images_reused} to reuse."
+        )
     to_compute, to_reuse = count_cells(works)
     print(f"{to_compute + to_reuse} cells: {to_compute} to compute, {to_reuse} to reuse.")
 

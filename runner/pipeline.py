@@ -5,7 +5,7 @@ import logging
 import platform
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import yaml
 
 from runner import provenance, tracking
 from runner.errors import InputError, RunError
+from runner.execution.session import Session
 from runner.execution.work import Work, count_cells
 from runner.output import SUMMARY, OutputFolder
 from runner.reporting.report import Report, to_csv, to_html
@@ -53,15 +54,20 @@ def run(
     return finished.results
 
 
-def plan(request: Request, recompute: bool) -> list[Work]:
-    """Every cell of the run, and which of them the store lacks. Computes nothing."""
-    store, swept = store_folder(), request.config.swept()
+def plan(request: Request, session: Session, recompute: bool) -> list[Work]:
+    """Every cell of the run, and which of them the store lacks.
+
+    A cell's key holds its images' content, so the missing ones are embedded on the way.
+    """
     return [
-        Work(
-            e, ", ".join(f"{key}={e.settings[key]}" for key in swept) or "default", store, recompute
-        )
-        for e in request.study.plan(request.config)
+        Work(experiment, request.config.name_of(experiment.settings), session.store, recompute)
+        for experiment in request.study.plan(request.config, session)
     ]
+
+
+def dry_run(request: Request, recompute: bool = False) -> tuple[list[Work], Session]:
+    with Session(store_folder(), request.config, dry_run=True) as session:
+        return plan(request, session, recompute), session
 
 
 def execute(request: Request, out: str | Path | None, recompute: bool) -> Finished:
@@ -73,13 +79,20 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
     default = store / "runs" / f"{request.study.name}-{digest(config)[:8]}"
     output = _open_output(out or default, request.file, config_yaml)
 
-    works = plan(request, recompute)
-    counts = dict(zip(("cells_computed", "cells_reused"), count_cells(works), strict=True))
-    log.info("%s: %d cells to compute, %d to reuse.", request.study.name, *counts.values())
-    executor = _compute(works, request)
+    with Session(store, request.config) as session:
+        works = plan(request, session, recompute)
+        counts = dict(zip(("cells_computed", "cells_reused"), count_cells(works), strict=True))
+        log.info("%s: %d cells to compute, %d to reuse.", request.study.name, *counts.values())
+        _compute(works, session)
+    if session.images_embedded or session.images_reused:
+        counts |= {
+            "images_embedded": session.images_embedded,
+            "images_reused": session.images_reused,
+        }
 
     results = pd.concat([work.results() for work in works], ignore_index=True)
     report = request.study.report(request.config, results)
+    report.notes[:0] = dict.fromkeys(note for work in works for note in work.notes)
     made_by = _provenance(results)
     files = {
         _RESULTS: results.to_parquet(index=False, write_page_checksum=True),
@@ -90,16 +103,13 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
     }
     output.replace(files)
 
-    configurations = [
-        {"name": work.name, "settings": work.settings, "metrics": report.metrics[work.name]}
-        for work in works
-    ]
+    configurations = [asdict(configuration) for configuration in report.configurations]
     record = tracking.RunRecord(
         study=request.study.name,
         digest=hashlib.sha256(files[_RESULTS]).hexdigest()[:32],
         started=started,
         config=config,
-        provenance=made_by | {"executor": executor},
+        provenance=made_by | {"executor": session.executor},
         metrics=counts | {"worker_seconds": float(results["seconds"].sum())},
         configurations=configurations,
         files=[output.path / name for name in files],
@@ -110,10 +120,11 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
         "format": 1,
         "study": request.study.name,
         **counts,
-        "executor": executor,
+        "executor": session.executor,
         "mlflow_run_id": tracking.log_run(record, store),
         "out": str(output.path),
         "seconds": round(time.time() - started, 1),
+        "notes": report.notes,
         "provenance": made_by,
         "configurations": configurations,
     }
@@ -131,18 +142,14 @@ def _open_output(out: str | Path, config_file: Path | None, config_yaml: str) ->
     return output
 
 
-def _compute(works: Sequence[Work], request: Request) -> str:
-    """Fill the store, and return the executor's name. The store alone says what succeeded."""
-    from runner.execution.executors import choose_executor, compute_missing  # imports PyTorch
-
+def _compute(works: Sequence[Work], session: Session) -> None:
+    """Fill the store, which alone says what succeeded."""
     unfinished = [work for work in works if work.is_missing.any()]
-    executor = choose_executor(unfinished, request.config)
-    reasons = compute_missing(unfinished, request.config, executor) if unfinished else {}
+    reasons = session.compute(unfinished) if unfinished else {}
     for work in unfinished:
         work.refresh()
     if any(work.is_missing.any() for work in unfinished):
         raise RunError(_name_failures(unfinished, reasons))
-    return executor
 
 
 def _name_failures(works: Sequence[Work], reasons: dict[str, str]) -> str:

@@ -121,9 +121,10 @@ def _log(client: "MlflowClient", experiment: str, record: RunRecord) -> str:
         )
         return run_id
 
-    only = record.configurations[0]["metrics"] if len(record.configurations) == 1 else {}
+    is_sweep = len(record.configurations) > 1
+    only = {} if is_sweep else record.configurations[0]["metrics"]
     parent = start(f"{record.study}-{record.digest[:6]}", record.config, {**record.metrics, **only})
-    for child in () if only else record.configurations:
+    for child in record.configurations if is_sweep else ():
         link = {"mlflow.parentRunId": parent}
         client.set_terminated(start(child["name"], child["settings"], child["metrics"], **link))
     for file in record.files:

@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 from scipy.special import expit
 from scipy.stats import binomtest
 
-from runner.reporting.intervals import grid_rate, wilson
+from runner.intervals import grid_rate, wilson
 
 
 @pytest.mark.parametrize("hits, trials", [(0, 9), (3, 10), (82, 100), (7, 7)])

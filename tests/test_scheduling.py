@@ -3,10 +3,10 @@ import pickle
 
 import pandas as pd
 import pytest
+from runner.execution.executors import choose_executor
 
 from runner import InputError, pipeline
 from runner.execution import progress, slots
-from runner.execution.executors import choose_executor
 from runner.execution.shards import LONGEST_SECONDS, Outcome, cut_shards
 from runner.execution.slots import Node, Slots, cluster_slots
 from runner.studies import resolve

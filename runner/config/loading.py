@@ -6,7 +6,7 @@ words in a word list, and `1e-3` is a number where a number is expected.
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_origin
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
@@ -39,7 +39,7 @@ def parse_overrides(assignments: Iterable[str], schema: type[StudyConfig]) -> di
                 f"{assignment!r} is not of the form KEY=VALUE. Quote a value that has spaces."
             )
         field = schema.model_fields.get(key)
-        takes_mapping = field is not None and get_origin(field.annotation) is dict
+        takes_mapping = field is not None and "dict[" in str(field.annotation)
         is_list = text.startswith("[") and text.endswith("]")
         structured = is_list or (takes_mapping and text.startswith("{"))
         overrides[key] = _parse_yaml(text, key, Path()) if structured else text
@@ -63,9 +63,13 @@ def build_config(schema: type[C], from_file: Mapping[str, Any], overrides: Mappi
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        where = f"{key}: " * bool(key)
+        if problem["type"] == "missing":
+            raise InputError(f"This study needs {key}=... to be given.") from None
         if problem["type"] == "value_error":
-            raise InputError(f"{key}: {problem['ctx']['error']}") from None
-        raise InputError(f"{key}: {problem['msg']}, not {problem['input']!r:.80}.") from None
+            cause = str(problem["ctx"]["error"])
+            raise InputError(where + cause if key else cause[0].upper() + cause[1:]) from None
+        raise InputError(f"{where}{problem['msg']}, not {problem['input']!r:.80}.") from None
 
 
 class _TextLoader(yaml.BaseLoader):

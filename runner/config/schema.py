@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -71,6 +71,9 @@ class StudyConfig(BaseModel):
     def swept(self) -> list[str]:
         """The fields that have more than one value."""
         return [name for name, values in self.sweeps().items() if len(values) > 1]
+
+    def name_of(self, combination: Mapping[str, Any]) -> str:
+        return ", ".join(f"{name}={combination[name]}" for name in self.swept()) or "default"
 
     def count_combinations(self) -> int:
         return math.prod(map(len, self.sweeps().values()))

@@ -1,62 +1,73 @@
-"""A frozen affine map, laid out once for the fastest matrix product on its device."""
+"""A frozen affine map, laid out once for the fastest matrix product on its device.
 
+On a CPU, oneDNN keeps the weights in its own blocked layout. That saves repacking them at each
+call, and on AMD processors its float32 product is twice as fast as the BLAS behind `matmul`.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-
-
-class FrozenLinear:
-    """`x @ weight.T + bias` in `dtype`, differentiable in `x` alone."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
-        self.forward = _Product(weight, bias, dtype)
-        self.transposed = _Product(weight.T, None, dtype)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        result: Tensor = _Differentiable.apply(x, self)
-        return result
-
-
-class _Product:
-    """One direction of the map. On a CPU, oneDNN keeps the weights in its own blocked layout.
-
-    That saves repacking them at each call, and on AMD processors oneDNN's float32 product is
-    twice as fast as the BLAS that `torch.matmul` would pick.
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
-        self.bias = None if bias is None else bias.to(dtype)
-        self.weight = weight.to(dtype).contiguous()
-        if weight.is_cpu and _onednn_multiplies(dtype):
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _TYPICAL_ROWS)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if not self.weight.is_mkldnn:
-            return torch.nn.functional.linear(x, self.weight, self.bias)
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(
-            x, self.weight, self.bias, "none", [], ""
-        )
-        return result
-
 
 _TYPICAL_ROWS = 512
 
+# Each activation as a function, and as oneDNN names it when fusing it into the product.
+_ACTIVATIONS: dict[str | None, tuple[Callable[[Tensor], Tensor], str, str]] = {
+    None: (lambda x: x, "none", ""),
+    "silu": (F.silu, "swish", ""),
+    "gelu": (F.gelu, "gelu", "none"),
+    "gelu_tanh": (partial(F.gelu, approximate="tanh"), "gelu", "tanh"),
+}
 
-def _onednn_multiplies(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available() or torch.ops.mkldnn._is_mkldnn_acl_supported():
+
+class FrozenLinear:
+    """`activation(x @ weight.T + bias)` in `dtype`, differentiable in `x` alone."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, activation: str | None = None
+    ) -> None:
+        self._activation = activation
+        self._bias = None if bias is None else bias.to(dtype)
+        self._weight = weight.to(dtype).contiguous()
+        if uses_onednn(self._weight):
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not x.requires_grad:
+            return self._product(x, self._activation)
+        return _ACTIVATIONS[self._activation][0](_Differentiable.apply(x, self))
+
+    def _product(self, x: Tensor, activation: str | None = None) -> Tensor:
+        function, fused, variant = _ACTIVATIONS[activation]
+        if not self._weight.is_mkldnn:
+            return function(F.linear(x, self._weight, self._bias))
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(
+            x, self._weight, self._bias, fused, [], variant
+        )
+        return y
+
+    @cached_property
+    def _transposed(self) -> "FrozenLinear":
+        return FrozenLinear(self._weight.to_dense().T, None, self._weight.dtype)
+
+
+def uses_onednn(weight: Tensor) -> bool:
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
         return False
-    return dtype == torch.float32 or (
-        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    if torch.ops.mkldnn._is_mkldnn_acl_supported():  # Arm, where packed weights work differently
+        return False
+    return weight.dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, linear: FrozenLinear) -> Tensor:
         ctx.linear = linear
-        return linear.forward(x)
+        return linear._product(x)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return ctx.linear.transposed(gradients[0]), None
+        return ctx.linear._transposed._product(gradients[0]), None

@@ -1,4 +1,4 @@
-"""Small text files that users write by hand."""
+"""Text files that users write."""
 
 from pathlib import Path
 
@@ -12,10 +12,15 @@ def read_text(file: Path, kind: str) -> str:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"The {kind} {file} is past the limit of 1 MB.")
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"The {kind} {file} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise InputError(f"Can't read the {kind} {file}: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"The {kind} {file} is past the limit of 1 MB.")
+    return decode(content, f"The {kind} {file}")
+
+
+def decode(content: bytes, subject: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{subject} is not UTF-8 text. Save it as UTF-8.") from error

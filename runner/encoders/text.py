@@ -1,27 +1,27 @@
 """A model's text tower, checked and identified in the driver and loaded in the workers."""
 
 import dataclasses
-import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 
-import open_clip
 import torch
 from open_clip.model import CLIPTextCfg, _build_text_tower
-from safetensors import SafetensorError
 from torch import Tensor
 
-from runner.core.text_tower import TextShape, under
-from runner.encoders.checkpoints import Checkpoint, digest, find_checkpoint
-from runner.encoders.tokenizer import Tokenizer
-from runner.errors import InputError, RunError
+from runner.core.text_tower import TextTower
+from runner.core.transformer import Shape, under
+from runner.encoders.checkpoints import Checkpoint, find_checkpoint
+from runner.encoders.tokenizer import VOCABULARY, Tokenizer
+from runner.errors import InputError
 
 # Settings that our tower follows. Any other must be at open_clip's default.
 _FOLLOWED = {
     *("context_length", "width", "heads", "layers", "mlp_ratio", "ls_init_value", "proj_bias"),
     *("act_kwargs", "norm_kwargs", "output_tokens"),
 }
+_PROMPTS_A_BATCH = 256
 _KINDS = {
     "hf_model_name": "a Hugging Face text model",
     "embed_cls": "a CoCa text tower",
@@ -37,7 +37,7 @@ class TextEncoder:
 
     model: str = dataclasses.field(compare=False)
     weights_digest: str
-    shape: TextShape
+    shape: Shape
     context_length: int
 
     @classmethod
@@ -49,7 +49,7 @@ class TextEncoder:
         config = _supported_config(model, checkpoint.architecture)
         _read_tensors(checkpoint)
         shape = text_shape(checkpoint.architecture)
-        return cls(model, digest(checkpoint.weights()), shape, config.context_length)
+        return cls(model, checkpoint.digest(), shape, config.context_length)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -57,26 +57,44 @@ class TextEncoder:
         return {"weights": self.weights_digest, **dataclasses.asdict(self.shape)}
 
     @property
+    def bytes(self) -> int:
+        """The size of the weights in float32."""
+        return 4 * (self.shape.layers * self.shape.block_weights + VOCABULARY * self.shape.width)
+
+    @property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.context_length)
 
+    def flops(self, prompts: Sequence[str]) -> float:
+        """The cost of encoding these. Raises InputError for one that can't be."""
+        return float(sum(self.shape.forward_flops(len(self.tokenizer.encode(p))) for p in prompts))
+
     def load(self, device: str) -> dict[str, Tensor]:
         checkpoint = find_checkpoint(self.model)
-        if digest(checkpoint.weights()) != self.weights_digest:
-            raise RunError(f"This worker's weights for {self.model} differ from the driver's.")
+        checkpoint.verify(self.weights_digest)
         return {k: t.to(device, torch.float32) for k, t in _read_tensors(checkpoint).items()}
 
+    def encode(self, prompts: Sequence[str], device: str) -> Tensor:
+        """Unnormalised float32 vectors, on the CPU."""
+        tower, tokens = _float32_tower(self, device), [self.tokenizer.encode(p) for p in prompts]
+        starts = range(0, len(tokens), _PROMPTS_A_BATCH)
+        return torch.cat([tower.encode(tokens[i : i + _PROMPTS_A_BATCH]).cpu() for i in starts])
 
-def text_shape(architecture: dict[str, Any]) -> TextShape:
+
+@lru_cache(maxsize=1)
+def _float32_tower(encoder: TextEncoder, device: str) -> TextTower:
+    return TextTower(encoder.shape, encoder.load(device), torch.float32)
+
+
+def text_shape(architecture: dict[str, Any]) -> Shape:
     config = CLIPTextCfg(**architecture["text_cfg"])
     tanh = (config.act_kwargs or {}).get("approximate") == "tanh"
     gelu = "gelu_tanh" if tanh else "gelu"
-    return TextShape(
+    return Shape(
         width=config.width,
         hidden=int(config.width * config.mlp_ratio),
         layers=config.layers,
         heads=config.heads,
-        vocabulary=config.vocab_size,
         activation="quick_gelu" if architecture.get("quick_gelu") else gelu,
         norm_eps=(config.norm_kwargs or {}).get("eps", 1e-5),
     )
@@ -99,23 +117,13 @@ def _supported_config(model: str, architecture: dict[str, Any]) -> CLIPTextCfg:
     else:
         return CLIPTextCfg(**settings)
     raise InputError(
-        f"Model {model!r} has {kind}, which is not supported. PromptCraft needs CLIP's own causal "
+        f"Model {model!r} has {kind}, which is not supported. Prompts need CLIP's own causal "
         "text transformer and tokenizer, as in ViT-B-32, RN50, ConvNeXt, EVA02 or PE-Core."
     )
 
 
 def _read_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
-    """The text tower's tensors. A safetensors file is mapped, so the image tower is never read."""
-    file: Path = checkpoint.weights()
     with torch.device("meta"):
-        expected = stock_text_tower(checkpoint.architecture).state_dict()
-    try:
-        stored = open_clip.factory.load_state_dict(str(file), weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise InputError(f"{file} is damaged, or holds more than plain tensors.") from error
-    stored = under("text.", stored) or stored
-    blocks = {name for name in stored if name.startswith("transformer.")}
-    for name in sorted(blocks | expected.keys()):
-        if name not in stored or name not in expected or stored[name].shape != expected[name].shape:
-            raise InputError(f"{file} does not fit the model's architecture at {name}.")
-    return {name: stored[name] for name in expected}
+        stock = stock_text_tower(checkpoint.architecture)
+    stored = checkpoint.tensors()
+    return checkpoint.fitting(under("text.", stored) or stored, stock, exactly="transformer.")

@@ -7,6 +7,8 @@ from open_clip.tokenizer import SimpleTokenizer
 
 from runner.errors import InputError
 
+VOCABULARY = 49408
+
 
 class Tokenizer:
     def __init__(self, context_length: int) -> None:

@@ -29,17 +29,15 @@ class Evaluator(ABC):
 
     @property
     def identity(self) -> dict[str, Any]:
-        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return settings | {
-            "encoder": self.encoder.identity,
-            "evaluator": self.name,
-            "version": self.version,
-        }
+        """A field that has an `identity` of its own is known by that."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        settings = {name: getattr(value, "identity", value) for name, value in fields.items()}
+        return settings | {"evaluator": self.name, "version": self.version}
 
     @property
-    @abstractmethod
     def worker_bytes(self) -> int:
         """About the most memory that a worker needs."""
+        return (1 << 30) + 3 * self.encoder.bytes
 
     @abstractmethod
     def estimate(self, cells: pd.DataFrame) -> pd.DataFrame:
@@ -50,4 +48,7 @@ class Evaluator(ABC):
 
     @abstractmethod
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
-        """A row for each cell of one batch, in order. A NaN marks a cell that failed."""
+        """A row for each cell of one batch, in order. A NaN marks a cell that failed.
+
+        A figure that does not exist is `pd.NA`, in a nullable column.
+        """

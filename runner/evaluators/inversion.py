@@ -31,10 +31,8 @@ class Inversion(Evaluator):
     @property
     def worker_bytes(self) -> int:
         shape = self.encoder.shape
-        libraries = 1 << 30
-        weights = 4 * (shape.layers * shape.block_weights + shape.vocabulary * shape.width)
         activations = 48 * shape.layers * shape.width * BATCH_TOKENS["cpu"]
-        return libraries + 4 * weights + activations
+        return super().worker_bytes + self.encoder.bytes + activations
 
     def estimate(self, cells: pd.DataFrame) -> pd.DataFrame:
         words = dict.fromkeys([*cells["initial"].unique(), *cells["target"].unique()])

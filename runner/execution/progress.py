@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Self
 
@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 
-from runner.execution.shards import LONGEST_SECONDS, Outcome, Shard
+from runner.execution.shards import LONGEST_SECONDS
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -21,14 +21,17 @@ log = logging.getLogger(__name__)
 
 
 class Progress:
-    """Counts shards as they end, and keeps the reason for each cell that failed."""
+    """Counts `total` cells or images, of `total_flops` in all, and keeps each failure's reason."""
 
-    def __init__(self, shards: Sequence[Shard], workers: int) -> None:
+    def __init__(self, unit: str, total: int, total_flops: float, workers: int) -> None:
         self.failures: dict[str, str] = {}
-        self._workers = min(workers, len(shards))
-        self._total_cells = sum(len(shard.cells) for shard in shards)
-        self._total_flops = sum(shard.flops for shard in shards)
-        self._cells, self._flops, self._busy_seconds = 0, 0.0, 0.0
+        self._unit, self._total, self._total_flops, self._workers = (
+            unit,
+            total,
+            total_flops,
+            workers,
+        )
+        self._done, self._flops, self._busy_seconds = 0, 0.0, 0.0
         self._last_line = -float("inf")
         self._start = time.monotonic()
         self._first_began: float | None = None
@@ -45,14 +48,14 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def record(self, shard: Shard, outcome: Outcome) -> None:
+    def record(self, count: int, flops: float, seconds: float, failures: Mapping[str, str]) -> None:
         now = time.monotonic()
-        self._first_began = self._first_began or now - outcome.seconds
-        self.failures |= outcome.failures
-        self._cells += len(shard.cells)
-        self._flops += shard.flops
-        self._busy_seconds += outcome.seconds
-        due = now - self._last_line >= SECONDS_BETWEEN_LINES or self._cells == self._total_cells
+        self._first_began = self._first_began or now - seconds
+        self.failures |= failures
+        self._done += count
+        self._flops += flops
+        self._busy_seconds += seconds
+        due = now - self._last_line >= SECONDS_BETWEEN_LINES or self._done == self._total
         if due and not self._live.is_started:
             self._last_line = now
             log.info("%s", self._status())
@@ -72,7 +75,7 @@ class Progress:
         seconds = self._seconds_left()
         left = "estimating time" if seconds is None else timedelta(seconds=round(seconds))
         failed = f", {len(self.failures):,} failed" if self.failures else ""
-        return f"{self._cells:,}/{self._total_cells:,} cells{failed}, {elapsed} gone, {left} left"
+        return f"{self._done:,}/{self._total:,} {self._unit}{failed}, {elapsed} gone, {left} left"
 
     def _bar(self) -> RenderableType:
         row = Table.grid(padding=(0, 1))

@@ -12,9 +12,7 @@ from ray import tune
 
 from runner.core.hardware import dedicate_process
 from runner.execution.shards import Outcome, Shard, run_shard
-from runner.execution.slots import Slots
-
-RETRIES = 3  # for a shard whose worker died; one that raised would only raise again
+from runner.execution.slots import RETRIES, Slots
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,8 @@ import torch
 from runner.core.hardware import best_device
 from runner.errors import InputError
 
+RETRIES = 3  # for work whose worker died; work that raised would only raise again
+
 # Rough rates that size the shards: operations a second for a CPU thread, or for a whole GPU.
 _FLOPS = {"cpu": 2e11, "mps": 2e12, "cuda": 5e13}
 
@@ -25,6 +27,7 @@ class Slots:
     count: int
     threads: int
     gpus: float = 0
+    on_ray: bool = True
 
     @property
     def flops_a_second(self) -> float:
@@ -47,7 +50,7 @@ def local_device(device: str) -> str:
 
 
 def inline_slots(device: str) -> Slots:
-    return Slots(local_device(device), count=1, threads=torch.get_num_threads())
+    return Slots(local_device(device), count=1, threads=torch.get_num_threads(), on_ray=False)
 
 
 def cluster_slots(
@@ -61,7 +64,9 @@ def cluster_slots(
     if device == "mps" or (device == "auto" and len(nodes) == 1 and best_device() == "mps"):
         return Slots("mps", count=1, threads=max(1, nodes[0].cpus))
     if device == "cuda" or (device == "auto" and gpus):
-        return Slots("cuda", max(1, gpus) * int(1 / gpus_per_trial + 1e-9), 1, gpus_per_trial)
+        a_gpu = int(1 / gpus_per_trial + 1e-9)
+        threads = min((node.cpus // (node.gpus * a_gpu) for node in nodes if node.gpus), default=4)
+        return Slots("cuda", max(1, gpus) * a_gpu, max(1, threads), gpus_per_trial)
     nodes = [node for node in nodes if node.cpus]
     if not nodes:  # a head without CPUs, whose workers the autoscaler has yet to start
         return Slots("cpu", count=1, threads=1)

@@ -13,13 +13,18 @@ from runner.studies.base import Experiment
 
 class Work:
     def __init__(self, experiment: Experiment, name: str, store: Path, recompute: bool) -> None:
-        self.name, self.settings = name, experiment.settings
+        self.name, self.settings, self.notes = name, experiment.settings, experiment.notes
         self.evaluator = evaluator = experiment.evaluator
         inputs = experiment.cells[list(evaluator.inputs)]
         self._estimates = evaluator.estimate(inputs)
-        self.cells = experiment.cells.assign(key=cell_keys(evaluator.identity, inputs))
+        identity = evaluator.identity
+        self.cells = experiment.cells.assign(key=cell_keys(identity, inputs))
         self.shelf = Shelf.at(
-            store, evaluator.name, digest(evaluator.encoder.identity), digest(evaluator.identity)
+            store,
+            "results",
+            evaluator.name,
+            digest(evaluator.encoder.identity),
+            digest(identity),
         )
         self._superseded = set(self.shelf.names() if recompute else ())
         self.refresh()
@@ -41,7 +46,7 @@ class Work:
         labels["precision_asked"] = labels.pop("precision")
         rows = self.cells.merge(self._stored, on="key", validate="many_to_one")
         columns = [*labels, *rows.columns.drop("key"), "key"]
-        return rows.assign(**labels)[columns]
+        return rows.copy().assign(**labels)[columns]
 
     def describe(self, cell: Mapping[str, Any]) -> str:
         inputs = ", ".join(f"{name}={cell[name]!r}" for name in self.evaluator.inputs)

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from runner.reporting.intervals import Rate, grid_rate
+from runner.intervals import Rate, grid_rate
 from runner.reporting.plots import rate_plot, recovery_matrix
-from runner.reporting.report import Figure, Report, Table, safe_name
+from runner.reporting.report import Configuration, Figure, Report, Table, safe_name
 
 MAX_MATRICES = 12
 MAX_RATES_PLOTTED = 60
@@ -64,7 +64,11 @@ class Subset(NamedTuple):
     cosine: float
 
 
-def grid_report(results: pd.DataFrame, words: Mapping[str, Sequence[str]]) -> Report:
+def grid_report(
+    results: pd.DataFrame,
+    words: Mapping[str, Sequence[str]],
+    settings: Mapping[str, dict[str, Any]],
+) -> Report:
     """`results` holds each grid whole, ordered by initial word and then by target."""
     grids = [
         Grid(configuration, name, words[name], rows)
@@ -81,7 +85,10 @@ def grid_report(results: pd.DataFrame, words: Mapping[str, Sequence[str]]) -> Re
         ),
         tables=_tables(grids, results),
         figures=_figures(grids),
-        metrics=_metrics(grids, results),
+        configurations=[
+            Configuration(name, settings[name], metrics)
+            for name, metrics in _metrics(grids, results).items()
+        ],
         notes=_notes(grids),
     )
 

@@ -3,12 +3,13 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
@@ -16,9 +17,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from runner.reporting.intervals import Rate
+from runner.intervals import Rate
 
 GREEN, DARK_GREEN, GREY = "#6cc08b", "#14613a", "#d5dbd8"
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 MAX_LABELS = 150
 _WIDER_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "WenQuanYi Zen Hei")
 
@@ -54,28 +56,108 @@ def recovery_matrix(
 
 def rate_plot(measure: str, rows: Sequence[tuple[str, Rate, float | None]]) -> bytes:
     """Each row is a label, a rate with its interval, and the paper's figure if it has one."""
-    labels = [textwrap.fill(_shorten(label, 100), 50) for label, _, _ in rows]
     with _drawing(7.5, 1.1 + 0.38 * len(rows)) as (figure, png):
         axes = figure.subplots()
-        value, low, high = np.array([rate for _, rate, _ in rows]).T
-        errors = [value - low, high - value]
-        axes.errorbar(
-            value,
-            range(len(rows)),
-            xerr=errors,
-            fmt="o",
-            color=DARK_GREEN,
-            label="ours",
-            clip_on=False,
-        )
+        _points(axes, [rate for _, rate, _ in rows], 0, color=DARK_GREEN, marker="o", label="ours")
         if paper := [(known, y) for y, (_, _, known) in enumerate(rows) if known is not None]:
             axes.plot(*zip(*paper, strict=True), "|", color="#c9541b", ms=14, mew=2, label="paper")
             figure.legend(loc="outside upper right", ncols=2, frameon=False)
-        axes.set_yticks(range(len(rows)), labels)
-        axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel=measure)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.grid(axis="x", color=GREY)
+        _rate_axes(axes, [label for label, _, _ in rows], measure)
     return png.getvalue()
+
+
+def group_plot(groups: Sequence[str], series: Mapping[str, Sequence[Rate | None]]) -> bytes:
+    """A band for each group, and in it a point with its interval for each series."""
+    band = max(0.5, 0.13 * len(series))
+    with _drawing(8, 0.9 + 0.2 * len(series) + band * len(groups)) as (figure, png):
+        axes = figure.subplots()
+        for i, (name, rates) in enumerate(series.items()):
+            offset, colour = (i + 1) / (len(series) + 1) - 0.5, _COLOURS[i % len(_COLOURS)]
+            _points(
+                axes,
+                rates,
+                offset,
+                color=colour,
+                marker="os"[i // len(_COLOURS)],
+                label=f" {_shorten(name, 100)}",
+            )
+        _rate_axes(axes, groups, "accuracy")
+        axes.hlines(np.arange(0.5, len(groups) - 1), 0, 1, color=GREY)
+        figure.legend(loc="outside upper left", frameon=False)
+    return png.getvalue()
+
+
+def change_plot(
+    groups: Sequence[str],
+    panels: Mapping[str, Sequence[tuple[Rate | None, Rate | None]]],
+    outline: str,
+) -> bytes:
+    """A panel for each model, with each group's rate before and after."""
+    columns, rows = min(3, len(panels)), -(-len(panels) // 3)
+    with _drawing(1.6 + 2.9 * columns, 0.5 + rows * (0.8 + 0.45 * len(groups))) as (figure, png):
+        for i, (title, pairs) in enumerate(panels.items()):
+            axes = figure.add_subplot(
+                rows, columns, i + 1, title=textwrap.fill(_shorten(title, 100), 34)
+            )
+            before, after = zip(*pairs, strict=True)
+            _points(axes, before, -0.12, color="grey", marker="o", label=None if i else "original")
+            removed = f"background removed ({outline})"
+            _points(axes, after, 0.12, color=DARK_GREEN, marker="s", label=None if i else removed)
+            _rate_axes(axes, groups if i % columns == 0 else [""] * len(groups), "accuracy")
+        figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return png.getvalue()
+
+
+def box_plots(
+    panels: Sequence[tuple[str, Mapping[str, Mapping[str, NDArray[np.floating]]]]],
+) -> bytes:
+    """Each panel has a title and, for each prompt, its cosines with each set of images."""
+    columns, rows = min(3, len(panels)), -(-len(panels) // 3)
+    with _drawing(3.8 * columns, 3.3 * rows) as (figure, png):
+        for i, (title, prompts) in enumerate(panels):
+            axes = figure.add_subplot(rows, columns, i + 1, ylabel="cosine")
+            axes.set_title(title, fontsize=9)
+            for place, sets in enumerate(prompts.values()):
+                drawn = axes.boxplot(
+                    list(sets.values()),
+                    positions=[place - 0.2, place + 0.2],
+                    widths=0.3,
+                    showmeans=True,
+                    patch_artist=True,
+                    flierprops={"markersize": 3},
+                )
+                for box, colour in zip(drawn["boxes"], ("#f3dfb4", "#bcd9ee"), strict=False):
+                    box.set_facecolor(colour)
+            axes.set_xticks(
+                range(len(prompts)), [textwrap.fill(_shorten(p, 60), 20) for p in prompts]
+            )
+            axes.margins(y=0.18)
+            axes.legend(
+                drawn["boxes"],
+                [f" {_shorten(s, 18)}" for s in sets],
+                loc="upper center",
+                ncols=2,
+                frameon=False,
+            )
+    return png.getvalue()
+
+
+def _points(axes: Axes, rates: Sequence[Rate | None], offset: float, **style: Any) -> None:
+    if known := [(*rate, y + offset) for y, rate in enumerate(rates) if rate is not None]:
+        value, low, high, y = np.array(known).T
+        errors = np.abs([value - low, high - value])
+        axes.errorbar(value, y, xerr=errors, linestyle="", markersize=5, clip_on=False, **style)
+
+
+def _rate_axes(axes: Axes, labels: Sequence[str], measure: str) -> None:
+    wrapped = [
+        "\n".join(textwrap.fill(_shorten(line, 100), 50) for line in label.splitlines())
+        for label in labels
+    ]
+    axes.set_yticks(range(len(labels)), wrapped)
+    axes.set(xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5), xlabel=measure)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="x", color=GREY)
 
 
 @contextmanager

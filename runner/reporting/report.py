@@ -30,14 +30,22 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Configuration:
+    """Something that a person would compare with the run's others."""
+
+    name: str
+    settings: dict[str, Any]
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Report:
     title: str
     introduction: str
     tables: list[Table]
     """The first is the headline, which the command also prints."""
     figures: list[Figure]
-    metrics: dict[str, dict[str, float]]
-    """Each configuration's figures, by its name."""
+    configurations: list[Configuration]
     notes: list[str] = field(default_factory=list)
 
 

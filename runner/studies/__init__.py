@@ -8,10 +8,13 @@ from typing import Any
 from runner.config.loading import SHIPPED, build_config, parse_overrides, read_config_file
 from runner.config.schema import StudyConfig
 from runner.errors import InputError, unknown
-from runner.studies import promptcraft_grid
+from runner.studies import background_removal, promptcraft_grid, text_contamination, zero_shot
 from runner.studies.base import Study
 
-STUDIES: dict[str, Study[Any]] = {study.name: study for study in [promptcraft_grid.STUDY]}
+STUDIES: dict[str, Study[Any]] = {
+    module.STUDY.name: module.STUDY
+    for module in (promptcraft_grid, zero_shot, background_removal, text_contamination)
+}
 
 
 @dataclass(frozen=True)

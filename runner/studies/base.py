@@ -1,8 +1,13 @@
-"""What a study is: a config that expands into cells, and a report made from their results."""
+"""What a study is: a config that expands into cells, and a report made from their results.
 
-from collections.abc import Callable, Iterator
+A study imports PyTorch and Matplotlib inside `plan` and `report`. They take seconds to import,
+which a refused config need not wait for.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import pandas as pd
 
@@ -10,6 +15,10 @@ from runner.config.schema import StudyConfig
 from runner.errors import InputError
 from runner.evaluators.base import Evaluator
 from runner.reporting.report import Report
+from runner.store.features import Features
+
+if TYPE_CHECKING:
+    from runner.encoders.image import ImageEncoder
 
 C = TypeVar("C", bound=StudyConfig)
 
@@ -18,7 +27,7 @@ MAX_CELLS = 10_000_000
 
 @dataclass(frozen=True)
 class Experiment:
-    """The cells of one combination of the swept fields.
+    """Cells that share an evaluator, under one combination of the swept fields.
 
     `cells` has the evaluator's inputs, and any other columns that the results should carry.
     """
@@ -26,13 +35,27 @@ class Experiment:
     settings: dict[str, Any]
     evaluator: Evaluator
     cells: pd.DataFrame
+    notes: Sequence[str] = ()
+    """What the report must say about the data, such as what was left out."""
+
+
+class Embedder(Protocol):
+    """How a study gets images' vectors. In a dry run nothing is embedded."""
+
+    store: Path
+    dry_run: bool
+
+    def embed(
+        self, images: pd.DataFrame, encoder: "ImageEncoder", precision: str
+    ) -> tuple[Features, pd.Series]:
+        """The images' features, and by position the reason for each image that has none."""
 
 
 @dataclass(frozen=True)
 class Study(Generic[C]):
     name: str
     schema: type[C]
-    plan: Callable[[C], Iterator[Experiment]]
+    plan: Callable[[C, Embedder], Iterator[Experiment]]
     report: Callable[[C, pd.DataFrame], Report]
 
 

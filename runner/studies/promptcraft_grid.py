@@ -13,7 +13,7 @@ from runner.config.loading import SHIPPED
 from runner.config.schema import StudyConfig, Sweep, user_path
 from runner.datasets.words import clean_words, read_words
 from runner.reporting.report import Report
-from runner.studies.base import Experiment, Study, check_size
+from runner.studies.base import Embedder, Experiment, Study, check_size
 
 
 def _one_slot(template: str) -> str:
@@ -56,9 +56,8 @@ def _read_set(name: str, words: Any) -> list[str]:
     return cleaned
 
 
-def plan(config: Config) -> Iterator[Experiment]:
+def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
     check_size(config.count_combinations() * sum(len(w) ** 2 for w in config.words.values()))
-    # PyTorch takes seconds to import, which a refused config need not wait for.
     from runner.encoders.text import TextEncoder
     from runner.evaluators.inversion import Inversion
 
@@ -92,9 +91,9 @@ def _pairs(name: str, words: list[str], template: str) -> pd.DataFrame:
 
 
 def report(config: Config, results: pd.DataFrame) -> Report:
-    from runner.reporting.inversion import grid_report  # Matplotlib is slow to import too
+    from runner.reporting.inversion import grid_report
 
-    return grid_report(results, config.words)
+    return grid_report(results, config.words, {config.name_of(c): c for c in config.combinations()})
 
 
 STUDY = Study("promptcraft_grid", Config, plan, report)

@@ -1,0 +1,96 @@
+"""The settings of every study that reads images."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from runner.config.loading import read_config_file
+from runner.config.schema import StudyConfig, Sweep, user_path
+from runner.datasets.locations import S3
+from runner.datasets.text_files import read_text
+from runner.errors import InputError
+from runner.store.feature_files import read_mark
+
+Prompts = dict[str, list[str]]
+"""Each class's name, and its prompts. Several are an ensemble."""
+
+
+def location(value: Any) -> Any:
+    if not isinstance(value, str | Path) or value == "":
+        return value
+    scheme, is_url, rest = str(value).partition("://")
+    if is_url and (f"{scheme}://" != S3 or "@" in rest.partition("/")[0]):
+        raise ValueError("a location is a local path or s3://BUCKET/PREFIX, without credentials.")
+    return str(value).rstrip("/") if is_url else str(user_path(value))
+
+
+def _local_file(value: Any) -> Any:
+    if str(value).startswith(S3):
+        raise ValueError("this must be a local file. Copy it from S3 first.")
+    return location(value)
+
+
+Location = Annotated[str, BeforeValidator(location)]
+
+
+def read_prompts(value: Any) -> Any:
+    """A mapping, or a JSON or YAML file of one. A class's one prompt needs no list around it."""
+    if isinstance(value, str | Path):
+        file = user_path(value)
+        try:
+            is_json = file.suffix.lower() == ".json"
+            value = (
+                json.loads(read_text(file, "prompt file")) if is_json else read_config_file(file)
+            )
+        except json.JSONDecodeError as error:
+            raise InputError(f"{file} is not valid JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise ValueError("give each class its prompts, as in {cat: a photo of a cat, dog: a dog}.")
+    prompts = {
+        str(name): own if isinstance(own, list | tuple) else [own] for name, own in value.items()
+    }
+    for name, own in prompts.items():
+        if not own or not all(isinstance(prompt, str) and prompt.strip() for prompt in own):
+            raise ValueError(f"the class {name!r} needs a prompt, or a list of them.")
+    return prompts
+
+
+class ImageConfig(StudyConfig):
+    data: Annotated[Location, Field(min_length=1)]
+    features: Annotated[str, BeforeValidator(_local_file)] = ""
+    resize: Sweep[Literal["crop", "pad"]] = ["crop"]
+    label: str = "auto"
+    partial: bool = False
+    skip_unreadable: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_encoder_from_features(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        if not settings.get("features"):
+            return settings
+        mark = read_mark(Path(_local_file(settings["features"])))
+        if mark:
+            return {"model": mark["model"], "resize": mark["resize"]} | settings
+        if "model" not in settings:
+            raise InputError("the features do not say which model made them. Add model=NAME.")
+        return settings
+
+    @model_validator(mode="after")
+    def _features_are_of_one_encoder(self) -> "ImageConfig":
+        if self.features and (swept := self.swept()):
+            raise InputError(f"one file of features can't serve a sweep over {swept[0]}.")
+        return self
+
+
+class ClassifierConfig(ImageConfig):
+    group: str = "auto"
+    prompts: list[Prompts] = []
+    """Several sets are compared. With none, the data set's own or "a photo of a CLASS"."""
+
+    @field_validator("prompts", mode="before")
+    @classmethod
+    def _read_sets(cls, sets: Any) -> Any:
+        read = map(read_prompts, sets if isinstance(sets, list | tuple) else [sets])
+        return list({json.dumps(prompts, sort_keys=True): prompts for prompts in read}.values())

@@ -1,0 +1,141 @@
+"""CLIP's transformer, frozen and rearranged for speed. The text and image towers share it.
+
+It computes what the stock one does, with less work:
+
+- The last block computes only the last position, which is the one that is pooled.
+- Every constant scale and shift (layer norms, attention's 1/sqrt(d), QuickGELU's 1.702, layer
+  scale) is folded into a neighbouring matrix.
+- Matrix products run in the chosen precision. The residual stream and the norms stay in float32.
+
+Shape suffixes: B sequences, L positions, Q query positions, W width.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from runner.core.linear import FrozenLinear
+
+Affine = tuple[Tensor, Tensor]
+Attend = Callable[[Tensor, Tensor, Tensor, int], Tensor]
+"""Scaled queries for the last Q positions, keys, values and the number of heads."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a transformer's tensors leave unsaid, and enough to estimate its cost without them."""
+
+    width: int
+    hidden: int
+    layers: int
+    heads: int
+    activation: str
+    norm_eps: float
+
+    @property
+    def block_weights(self) -> int:
+        return 4 * self.width**2 + 2 * self.width * self.hidden
+
+    def forward_flops(self, length: int) -> int:
+        """Operations in the weight products of one sequence. Its gradient takes as many."""
+        keys_and_values = 2 * self.width**2
+        last_block = self.block_weights + (length - 1) * keys_and_values
+        return 2 * ((self.layers - 1) * length * self.block_weights + last_block)
+
+
+class Transformer:
+    """The blocks, the norm named `final_norm`, and the projection, from open_clip's tensors."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        tensors: Mapping[str, Tensor],
+        dtype: torch.dtype,
+        attend: Attend,
+        final_norm: str,
+        projection: Affine,
+    ) -> None:
+        self._norm_eps = shape.norm_eps
+        self._blocks = [
+            _Block(shape, under(f"transformer.resblocks.{layer}.", tensors), dtype, attend)
+            for layer in range(shape.layers)
+        ]
+        self._projection = FrozenLinear(
+            *_fold_norm(tensors, final_norm, *projection), torch.float32
+        )
+
+    def __call__(self, x_BLW: Tensor) -> Tensor:
+        """The unnormalised vector of each sequence's last position."""
+        for block in self._blocks[:-1]:
+            x_BLW = block(x_BLW, queries=x_BLW.shape[1])
+        last_BW = self._blocks[-1](x_BLW, queries=1)[:, 0]
+        return self._projection(_standardise(last_BW, self._norm_eps))
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def bare_projection(matrix: Tensor) -> Affine:
+    """open_clip stores most projections transposed, and without a bias."""
+    return matrix.T, matrix.new_zeros(matrix.shape[1])
+
+
+class _Block:
+    def __init__(
+        self, shape: Shape, own: Mapping[str, Tensor], dtype: torch.dtype, attend: Attend
+    ) -> None:
+        self._shape, self._dtype, self._attend = shape, dtype, attend
+        width = shape.width
+
+        weight, bias = _fold_norm(own, "ln_1", own["attn.in_proj_weight"], own["attn.in_proj_bias"])
+        scale = (width // shape.heads) ** -0.5
+        self._query = FrozenLinear(weight[:width] * scale, bias[:width] * scale, dtype)
+        # A key's bias shifts all of a query's scores alike, so the softmax ignores it.
+        self._key = FrozenLinear(weight[width:-width], None, dtype)
+        self._value = FrozenLinear(weight[-width:], bias[-width:], dtype)
+        self._mix = FrozenLinear(*_fold_layer_scale(own, "attn.out_proj", "ls_1"), dtype)
+
+        # QuickGELU(x) is SiLU(1.702 x) / 1.702, and SiLU is one fused operation.
+        quick = shape.activation == "quick_gelu"
+        activation, slope = ("silu", 1.702) if quick else (shape.activation, 1.0)
+        weight, bias = _fold_norm(own, "ln_2", own["mlp.c_fc.weight"], own["mlp.c_fc.bias"])
+        self._expand = FrozenLinear(weight * slope, bias * slope, dtype, activation)
+        weight, bias = _fold_layer_scale(own, "mlp.c_proj", "ls_2")
+        self._contract = FrozenLinear(weight / slope, bias, dtype)
+
+    def __call__(self, x_BLW: Tensor, queries: int) -> Tensor:
+        normed_BLW = self._norm(x_BLW)
+        q_BQW = self._query(_last(normed_BLW, queries))
+        attended_BQW = self._attend(
+            q_BQW, self._key(normed_BLW), self._value(normed_BLW), self._shape.heads
+        )
+        x_BQW = _last(x_BLW, queries) + self._mix(attended_BQW)
+        return x_BQW + self._contract(self._expand(self._norm(x_BQW)))
+
+    def _norm(self, x: Tensor) -> Tensor:
+        return _standardise(x, self._shape.norm_eps).to(self._dtype)
+
+
+def _last(x_BLW: Tensor, positions: int) -> Tensor:
+    # Slicing out every position would cost a copy in the backward pass.
+    return x_BLW if positions == x_BLW.shape[1] else x_BLW[:, -positions:]
+
+
+def _standardise(x: Tensor, eps: float) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], eps=eps)
+
+
+def _fold_norm(tensors: Mapping[str, Tensor], norm: str, weight: Tensor, bias: Tensor) -> Affine:
+    """Move a layer norm's scale and shift into the affine map that follows it."""
+    return weight * tensors[f"{norm}.weight"], bias + weight @ tensors[f"{norm}.bias"]
+
+
+def _fold_layer_scale(tensors: Mapping[str, Tensor], linear: str, layer_scale: str) -> Affine:
+    weight, bias = tensors[f"{linear}.weight"], tensors[f"{linear}.bias"]
+    gamma = tensors.get(f"{layer_scale}.gamma", torch.ones_like(bias))
+    return weight * gamma[:, None], bias * gamma

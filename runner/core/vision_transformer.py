@@ -1,0 +1,49 @@
+"""CLIP's vision transformer.
+
+Shape suffixes: B images, L positions, Q query positions, W width, H heads, D head width.
+"""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from runner.core.linear import FrozenLinear
+from runner.core.transformer import Shape, Transformer, bare_projection
+
+
+class VisionTransformer:
+    """A frozen tower, built from float32 tensors under open_clip's names, on their device."""
+
+    def __init__(self, shape: Shape, tensors: Mapping[str, Tensor], dtype: torch.dtype) -> None:
+        kernel = tensors["conv1.weight"]
+        self._patch, self._dtype, self._norm_eps = kernel.shape[-1], dtype, shape.norm_eps
+        self._embed = FrozenLinear(kernel.permute(0, 2, 3, 1).flatten(1), None, dtype)
+        self._positions = tensors["positional_embedding"][1:].clone()
+        self._class_token = tensors["class_embedding"] + tensors["positional_embedding"][0]
+        self._first_norm = tensors["ln_pre.weight"].clone(), tensors["ln_pre.bias"].clone()
+        projection = bare_projection(tensors["proj"])
+        self._transformer = Transformer(shape, tensors, dtype, _attend, "ln_post", projection)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Unnormalised vectors for normalised images, B × 3 × height × width."""
+        size = self._patch
+        patches = images.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 4, 5, 1)
+        patches = patches.to(self._dtype, memory_format=torch.contiguous_format)
+        x_BLW = self._embed(patches.reshape(len(images), -1, 3 * size * size)) + self._positions
+        # Attention has no order, so the class token can go last, where the transformer pools.
+        x_BLW = torch.cat([x_BLW, self._class_token.expand(len(images), 1, -1)], dim=1)
+        return self._transformer(
+            F.layer_norm(x_BLW, x_BLW.shape[-1:], *self._first_norm, self._norm_eps)
+        )
+
+
+def _attend(q_BQW: Tensor, k_BLW: Tensor, v_BLW: Tensor, H: int) -> Tensor:
+    q, k, v = (x.unflatten(-1, (H, -1)).transpose(1, 2) for x in (q_BQW, k_BLW, v_BLW))
+    attended_BHQD: Tensor
+    if q.is_cpu:  # where the fused kernel is several times slower
+        attended_BHQD = (q @ k.contiguous().mT).softmax(-1) @ v
+    else:
+        attended_BHQD = F.scaled_dot_product_attention(q, k, v, scale=1.0)
+    return attended_BHQD.transpose(1, 2).flatten(2)

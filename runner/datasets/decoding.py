@@ -1,0 +1,89 @@
+"""From a file's bytes to the RGB picture that a viewer shows."""
+
+import io
+import warnings
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+
+MAX_PIXELS = 100_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+_TOO_LARGE = "past the limit of 100 megapixels"
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # we have our own limit
+
+
+class Unreadable(Exception):
+    """This image can't be used, and the message says why."""
+
+
+def open_image(content: bytes) -> Image.Image:
+    """Reads the header only."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    except UnidentifiedImageError as error:
+        raise Unreadable("not an image in a supported format; convert it to PNG or JPEG") from error
+    except Image.DecompressionBombError as error:
+        raise Unreadable(_TOO_LARGE) from error
+    except Exception as error:  # each of Pillow's plugins has errors of its own
+        raise Unreadable(f"corrupt ({error})") from error
+    if image.width * image.height > MAX_PIXELS:
+        raise Unreadable(_TOO_LARGE)
+    return image
+
+
+def decode_image(content: bytes) -> Image.Image:
+    """Upright, 8 bits a channel, and over white where it is transparent."""
+    image = open_image(content)
+    try:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+            srgb = ImageCms.createProfile("sRGB")
+            image = (
+                ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
+                or image
+            )
+    except Exception as error:
+        raise Unreadable(f"corrupt ({error})") from error
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in ("I", "F"):
+        raise Unreadable("its 32-bit values have no standard brightness; save it with 8 or 16 bits")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def is_plain_jpeg(content: bytes) -> bool:
+    """Whether a bare JPEG decoder, which notices no rotation or truncation, would do."""
+    image = open_image(content)
+    upright = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    return upright and image.mode in ("RGB", "L") and content.endswith(b"\xff\xd9")
+
+
+def keep_mask(image: Image.Image, content: bytes) -> Image.Image:
+    """Black where the mask is black. Its brightest value keeps a pixel whole, be it 1 or 255."""
+    try:
+        mask = np.asarray(decode_image(content)).max(-1)
+    except Unreadable as error:
+        raise Unreadable(f"its mask is {error}") from error
+    if mask.shape != (image.height, image.width):
+        raise Unreadable(
+            f"its mask is {mask.shape[1]}×{mask.shape[0]}, and it is {image.width}×{image.height}"
+        )
+    if not mask.any():
+        raise Unreadable("its mask is empty")
+    alpha = Image.fromarray((mask * (255 / mask.max())).round().astype(np.uint8))
+    return Image.composite(image, Image.new("RGB", image.size), alpha)
+
+
+def keep_box(image: Image.Image, box: str) -> Image.Image:
+    """Black outside the box, which is "x0 y0 x1 y1"."""
+    x0, y0, x1, y1 = map(int, box.split())
+    x0, y0, x1, y1 = max(x0, 0), max(y0, 0), min(x1, image.width), min(y1, image.height)
+    if x0 >= x1 or y0 >= y1:
+        raise Unreadable("its box lies outside it")
+    kept = Image.new("RGB", image.size)
+    kept.paste(image.crop((x0, y0, x1, y1)), (x0, y0))
+    return kept

@@ -1,0 +1,58 @@
+"""Users' own data: a folder of images, or a table of paths."""
+
+import posixpath
+
+import pandas as pd
+
+from runner.datasets import locations
+from runner.datasets.manifest import SPLIT_NAMES, Manifest, image_rows
+from runner.datasets.tables import name_some, read_table
+from runner.errors import InputError
+
+# The formats that can't be decoded are listed too, so that they fail by name.
+_READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm .pbm .jp2"
+_UNREADABLE = ".heic .heif .dcm .dicom .nii .jxl .svg .psd .exr .raw .dng .cr2 .cr3 .nef .arw .raf"
+_IMAGE_SUFFIXES = tuple(f"{_READABLE} {_UNREADABLE}".split())
+
+
+def read_paths(source: str) -> Manifest:
+    table = read_table(source, ["path"])
+    ids, splits = table.pop("path"), table.pop("split") if "split" in table else None
+    images = image_rows(source, locations.parent(source), ids, splits, SPLIT_NAMES)
+    name = posixpath.basename(source)
+    return Manifest(name, source, images, table, group="group" if "group" in table else None)
+
+
+def read_folder(folder: str) -> Manifest:
+    """A subfolder is a class. Above the classes there may be a folder for each split."""
+    files = [file for file in locations.walk(folder) if not _is_litter(file)]
+    if odd := [file for file in files if file.encode(errors="replace").decode() != file]:
+        raise InputError(f"{folder}: the name {odd[0]!r} is not UTF-8. Rename the file.")
+    ids = [file for file in files if file.lower().endswith(_IMAGE_SUFFIXES)]
+    others = sorted(set(files) - set(ids))
+    notes = []
+    if others:
+        named = name_some(others)
+        notes.append(
+            f"{len(others):,} files in {folder} are not named as images, and were left out: {named}"
+        )
+    if not ids:
+        raise InputError(" ".join([f"There are no images at {folder}.", *notes]))
+
+    above = [id.split("/")[:-1] for id in ids]
+    has_splits = all(parts and parts[0].lower() in SPLIT_NAMES for parts in above)
+    splits = [SPLIT_NAMES[parts.pop(0).lower()] for parts in above] if has_splits else "test"
+    labels = [parts[0] if parts else "" for parts in above]
+    rows = pd.RangeIndex(1, len(ids) + 1)
+    paths = [locations.join(folder, id) for id in ids]
+    images = pd.DataFrame({"id": ids, "path": paths, "split": splits}, rows)
+    columns = pd.DataFrame({"label": labels} if any(labels) else {}, rows)
+    return Manifest(posixpath.basename(folder), folder, images, columns, notes=notes)
+
+
+def _is_litter(file: str) -> bool:
+    """What file managers and archivers leave behind, such as .DS_Store and ._photo.jpg."""
+    return any(
+        part.startswith(".") or part.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+        for part in file.split("/")
+    )

@@ -1,0 +1,78 @@
+"""Some images, set against the store: which have a vector, and which must be read."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from runner.datasets import locations
+from runner.encoders.image import ImageEncoder
+from runner.evaluators.embedding import VERSION, EmbeddingJob
+from runner.store.features import StoredFeatures
+from runner.store.keys import digest
+from runner.store.shards import Shelf
+
+
+class ImageWork:
+    """A file's stamp leads to its content's hash, and that to its vector. No image is read."""
+
+    def __init__(
+        self, images: pd.DataFrame, encoder: ImageEncoder, precision: str, store: Path
+    ) -> None:
+        self._encoder, self._precision = encoder, precision
+        settings = digest([encoder.identity, precision, VERSION])
+        self._features = Shelf.at(store, "features", "pooled", settings)
+        self._contents = Shelf.at(store, "contents")
+
+        self._rows = images[[c for c in ("path", "mask", "box") if c in images]].reset_index(
+            drop=True
+        )
+        parts = [
+            column.tolist() if name == "box" else locations.stamps(column.tolist())
+            for name, column in self._rows.items()
+        ]
+        self._rows["stamp"] = [digest(part) for part in zip(*parts, strict=True)]
+        self.unreadable = {
+            stamp: "missing" if part[0] is None else "its mask is missing"
+            for stamp, *part in zip(self._rows["stamp"].tolist(), *parts, strict=True)
+            if None in part
+        }
+        self._precisions: dict[str, str] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read what the store holds now."""
+        contents = self._contents.read().reindex(columns=["key", "content"]).set_index("key")
+        self._index = self._features.index()
+        self._rows["content"] = self._rows["stamp"].map(contents["content"]).astype("str")
+        self._shards = self._rows["content"].map(self._index)
+        self._verify()
+
+    def to_embed(self) -> pd.DataFrame:
+        waiting = self._shards.isna() & ~self._rows["stamp"].isin(self.unreadable)
+        return self._rows[waiting].drop_duplicates("stamp").fillna({"content": ""})
+
+    def problems(self) -> pd.Series:
+        """Why each unusable image is so, by its position."""
+        return self._rows["stamp"].map(self.unreadable).dropna()
+
+    def job(self) -> EmbeddingJob:
+        stored = np.sort(np.array(self._index.index.tolist(), dtype="S32"))
+        return EmbeddingJob(self._encoder, self._precision, self._features, self._contents, stored)
+
+    def _verify(self) -> None:
+        """Read the shards that hold these vectors. A damaged one's images are missing again."""
+        unseen = set(self._shards.dropna().unique()) - self._precisions.keys()
+        for name in unseen:
+            if (table := self._features.read_shard(name)) is not None:
+                self._precisions[name] = table["precision"][0].as_py()
+        if unseen - self._precisions.keys():
+            self.refresh()
+
+    def features(self) -> StoredFeatures:
+        """An image not yet hashed is known by its stamp, so a dry run finds no result for it."""
+        keys = self._rows["content"].fillna(self._rows["stamp"])
+        precision = "; ".join(sorted(set(self._precisions.values())))
+        return StoredFeatures(
+            self._features, pd.DataFrame({"key": keys, "shard": self._shards}), precision
+        )

@@ -1,0 +1,96 @@
+"""95% intervals."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri, stdtrit
+
+Z = 1.959964
+
+
+class Rate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.1%} ({self.low:.1%}–{self.high:.1%})"
+
+
+def wilson(rate: float, trials: float, z: float = Z) -> Rate:
+    shrink = 1 + z**2 / trials
+    centre = (rate + z**2 / (2 * trials)) / shrink
+    half = z * math.sqrt(rate * (1 - rate) / trials + (z / (2 * trials)) ** 2) / shrink
+    return Rate(rate, max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half)))
+
+
+def grid_rate(successes: NDArray[np.bool_], counted: NDArray[np.bool_]) -> Rate:
+    """The success rate over the `counted` cells of an items-by-items grid, for other such items.
+
+    Cells that share an item succeed and fail together, so a grid holds far fewer independent
+    trials than cells. Leaving out each item's row and column in turn (a jackknife) measures the
+    variance, and Wilson's interval is then taken at the number of trials that it implies.
+    """
+    hits, cells, items = successes & counted, int(counted.sum()), len(counted)
+    rate = float(hits.sum() / cells)
+    cells_without = _sum_without_each_item(counted)
+    if not cells_without.all():
+        return Rate(rate, 0.0, 1.0)
+    variance = (items - 1) * float(np.var(_sum_without_each_item(hits) / cells_without))
+    trials = min(cells, rate * (1 - rate) / variance) if variance > 1e-12 else items
+    return wilson(rate, trials, float(stdtrit(items - 1, 0.975)))
+
+
+def _sum_without_each_item(grid: NDArray[np.bool_]) -> NDArray[np.int64]:
+    sums: NDArray[np.int64] = grid.sum() - grid.sum(0) - grid.sum(1) + grid.diagonal()
+    return sums
+
+
+def worst_rate(hits: Sequence[int], sizes: Sequence[int]) -> Rate:
+    """The lowest of several groups' rates.
+
+    The lowest observed rate is biased downwards, and the truly worst group may be any of them. So
+    the lower end is the least of their lower ends, and the upper end the least of their upper
+    ends at a level shared out among them (Bonferroni).
+    """
+    rates = [(h / n, n) for h, n in zip(hits, sizes, strict=True)]
+    shared = float(ndtri(1 - 0.025 / len(rates)))
+    low, high = min(wilson(*r).low for r in rates), min(wilson(*r, shared).high for r in rates)
+    return Rate(min(rate for rate, _ in rates), low, high)
+
+
+def weighted_rate(hits: Sequence[int], sizes: Sequence[int], weights: Sequence[float]) -> Rate:
+    """A weighted mean of independent rates, with their Wilson intervals combined (MOVER)."""
+    share = np.array(weights) / sum(weights)
+    value, low, high = np.array([wilson(h / n, n) for h, n in zip(hits, sizes, strict=True)]).T
+    mean = float(share @ value)
+    below, above = (float(np.linalg.norm(share * (end - value))) for end in (low, high))
+    return Rate(mean, max(0.0, mean - below), min(1.0, mean + above))
+
+
+def paired_change(before: NDArray[np.bool_], after: NDArray[np.bool_]) -> Rate:
+    """The change in a rate on the same items (Bonett and Price's adjusted Wald interval)."""
+    count, gained, lost = len(before), int((after & ~before).sum()), int((before & ~after).sum())
+    up, down = (gained + 1) / (count + 2), (lost + 1) / (count + 2)
+    half = Z * math.sqrt((up + down - (up - down) ** 2) / (count + 2))
+    return Rate((gained - lost) / count, max(-1.0, up - down - half), min(1.0, up - down + half))
+
+
+def effect_size(first: NDArray[np.floating], second: NDArray[np.floating]) -> Rate | None:
+    """How far `first` lies above `second`, in deviations: Cohen's d over the mean variance.
+
+    The interval is Bonett's, which does not assume equal variances. None if nothing varies.
+    """
+    if min(len(first), len(second)) < 2:
+        return None
+    variances = np.array([np.var(sample, ddof=1, dtype=np.float64) for sample in (first, second)])
+    freedom, pooled = np.array([len(first) - 1, len(second) - 1]), float(variances.mean())
+    if pooled < 1e-14:
+        return None
+    d = float(first.mean() - second.mean()) / math.sqrt(pooled)
+    variance = d**2 * (variances**2 / freedom).sum() / (8 * pooled**2)
+    half = Z * math.sqrt(variance + (variances / freedom).sum() / pooled)
+    return Rate(d, d - half, d + half)

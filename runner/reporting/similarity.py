@@ -1,0 +1,91 @@
+"""The report on cosines between prompts and sets of images."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from runner.intervals import Rate, effect_size
+from runner.reporting.plots import box_plots
+from runner.reporting.report import Configuration, Figure, Report, Table, safe_name
+
+MAX_FIGURES, MAX_PANELS = 12, 12
+
+
+def contamination_report(
+    results: pd.DataFrame, pairs: Sequence[tuple[Sequence[str], Sequence[str], bool]]
+) -> Report:
+    """A pair is two prompts, the two image sets that go with them, and whether it is a control."""
+    lines, configurations = [], []
+    figures: list[Figure] = []
+    for name, rows in results.groupby("configuration", sort=False):
+        cosines = rows.set_index(["prompt", "images"])["cosines"].to_dict()
+        sources = dict(zip(rows["images"], rows["source"], strict=True))
+        panels, metrics = [], {}
+        for (p, q), (x, y), control in pairs:
+            if (
+                x not in sources
+                or y not in sources
+                or (p, x) not in cosines
+                or (p, y) not in cosines
+            ):
+                continue
+            # The gap between the prompts on each image cancels whatever makes a whole set of
+            # images nearer to all text.
+            contrast = effect_size(cosines[p, x] - cosines[q, x], cosines[p, y] - cosines[q, y])
+            lines.append(
+                {
+                    "configuration": name,
+                    "prompts": f"{p} / {q}",
+                    "images": f"{sources[x]} ({len(cosines[p, x])}) / {sources[y]} ({len(cosines[p, y])})",
+                    "control": control,
+                    "contrast": _text(contrast),
+                    "first prompt": _text(effect_size(cosines[p, x], cosines[p, y])),
+                    "second prompt": _text(effect_size(cosines[q, y], cosines[q, x])),
+                }
+            )
+            for end, value in zip(("", "_low", "_high"), contrast or (), strict=False):
+                metrics[f"{safe_name(f'{x}-{y}-{p}-{q}')}/contrast{end}"] = value
+            boxes = {prompt: {sources[s]: cosines[prompt, s] for s in (x, y)} for prompt in (p, q)}
+            panels.append(("control: " * control + f"contrast {_text(contrast)}", boxes))
+        settings = rows.iloc[0][["model", "resize", "data"]].to_dict()
+        configurations.append(Configuration(name, settings, metrics))
+        if len(figures) < MAX_FIGURES:
+            caption = (
+                f"{settings['model']}: cosines between prompts and images, as in the paper's "
+                "Figures 3 and 6. Triangles are means, and orange lines medians."
+            )
+            figures.append(
+                Figure(f"cosines-{safe_name(name)}", caption, box_plots(panels[:MAX_PANELS]))
+            )
+    caption = (
+        "Cohen's d, with 95% intervals. For each prompt it is how much nearer the prompt lies to "
+        "its "
+        "own set than to the other. “Contrast” is the same for the gap between the two prompts, "
+        "which is not misled by a set that lies nearer to all text. A control should be near 0."
+    )
+    means = results[["configuration", "prompt", "source", "size", "mean", "median"]]
+    clipped = len(configurations) > MAX_FIGURES or len(pairs) > MAX_PANELS
+    return Report(
+        title=f"Context inside prompts: {results['data'].iloc[0]}",
+        introduction=(
+            "If “a photo of a camel” lies nearer to empty deserts than “a photo of a cow” does, "
+            "its vector holds the scene as well as the animal."
+        ),
+        tables=[
+            Table("effects", "Effect sizes", caption, pd.DataFrame(lines)),
+            Table(
+                "cosines",
+                "Every prompt and set",
+                "Cosines over each set's images.",
+                means,
+                folded=True,
+            ),
+        ],
+        figures=figures,
+        configurations=configurations,
+        notes=[f"At most {MAX_FIGURES} configurations and {MAX_PANELS} pairs are drawn."] * clipped,
+    )
+
+
+def _text(effect: Rate | None) -> str:
+    return "undefined" if effect is None else "{:+.2f} ({:+.2f} to {:+.2f})".format(*effect)

@@ -1,0 +1,159 @@
+"""Features outside the store: the Parquet file that `embed` writes, or a user's .npy."""
+
+import dataclasses
+import hashlib
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from runner.errors import InputError
+from runner.store.features import Batch, Features, Vectors, from_column, to_column
+from runner.store.files import replacing
+
+FORMAT = 1
+_MARK = b"clipskew"
+_ROWS = 2048
+
+
+def write_features(
+    file: Path, ids: pd.Series, features: Features, width: int, mark: Mapping[str, Any]
+) -> None:
+    """Rows keep the data's order. They are sorted through a scratch file, not in memory."""
+    schema = pa.schema(
+        [("id", pa.string()), ("embedding", pa.list_(pa.float32(), width))],
+        metadata={_MARK: json.dumps({"format": FORMAT, **mark})},
+    )
+    with replacing(file) as stream, tempfile.TemporaryFile(dir=file.parent) as scratch:
+        for positions, vectors in features.batches():
+            for position, vector in zip(positions.tolist(), vectors, strict=True):
+                scratch.seek(position * vector.nbytes)
+                scratch.write(vector.tobytes())
+        scratch.seek(0)
+        with pq.ParquetWriter(
+            stream, schema, write_page_checksum=True, use_dictionary=False
+        ) as writer:
+            for start in range(0, len(ids), _ROWS):
+                vectors = np.frombuffer(scratch.read(4 * width * _ROWS), np.float32).reshape(
+                    -1, width
+                )
+                columns = [ids.iloc[start : start + _ROWS].tolist(), to_column(vectors)]
+                writer.write_table(pa.table(columns, schema=schema))
+
+
+def read_mark(file: Path) -> dict[str, Any] | None:
+    """What `embed` recorded about the encoder, if it wrote this file."""
+    if _is_npy(file):
+        return None
+    with _reading(file):
+        text = (pq.read_schema(file).metadata or {}).get(_MARK)
+    mark: dict[str, Any] | None = json.loads(text) if text else None
+    if mark and mark["format"] > FORMAT:
+        raise InputError(f"{file} was written by a newer clipskew. Upgrade to read it.")
+    return mark
+
+
+@dataclass(frozen=True, eq=False)
+class FileFeatures:
+    file: Path
+    digest: str
+    rows: NDArray[np.intp]
+    """Each image's row in the file, or -1 if it has none."""
+    precision: str
+
+    @classmethod
+    def open(cls, file: Path, ids: pd.Series, width: int) -> "FileFeatures":
+        """Match a file to the images with these ids, and check every vector."""
+        with _reading(file):
+            if _is_npy(file):
+                shape = np.load(file, mmap_mode="r").shape
+                if len(shape) != 2 or shape[0] != len(ids):
+                    raise InputError(
+                        f"{file} has the shape {shape}, but the data has {len(ids):,} rows. It "
+                        "needs one vector for each, in the same order."
+                    )
+                stored = pd.Index(ids)
+            else:
+                if absent := {"id", "embedding"} - set(pq.read_schema(file).names):
+                    raise InputError(f"{file} has no column {min(absent)!r}.")
+                stored = pd.Index(
+                    pq.read_table(file, columns=["id"])["id"].cast(pa.string()).to_pandas()
+                )
+                if stored.has_duplicates:
+                    raise InputError(f"{file} has the id {stored[stored.duplicated()][0]!r} twice.")
+            for start, vectors in _blocks(file):
+                if vectors.shape[1] != width:
+                    raise InputError(
+                        f"{file} has vectors of width {vectors.shape[1]}, but the model's are "
+                        f"{width}."
+                    )
+                if (bad := ~(np.isfinite(vectors).all(1) & vectors.any(1))).any():
+                    name = stored[start + bad.argmax()]
+                    raise InputError(
+                        f"{file}: the vector of {name!r} has NaN or infinity, or is all zeros."
+                    )
+            with file.open("rb") as stream:
+                digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        return cls(
+            file,
+            digest,
+            stored.get_indexer(ids),
+            (read_mark(file) or {}).get("precision", "unknown"),
+        )
+
+    @property
+    def identity(self) -> object:
+        return [self.digest, hashlib.sha256(self.rows.astype("<i8").tobytes()).hexdigest()]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: NDArray[np.bool_]) -> "FileFeatures":
+        return dataclasses.replace(self, rows=self.rows[rows])
+
+    def batches(self) -> Iterator[Batch]:
+        order = np.argsort(self.rows)
+        wanted = self.rows[order]
+        for start, vectors in _blocks(self.file):
+            first, last = np.searchsorted(wanted, [start, start + len(vectors)])
+            if first < last:
+                yield order[first:last], vectors[wanted[first:last] - start]
+
+
+def _blocks(file: Path) -> Iterator[tuple[int, Vectors]]:
+    if _is_npy(file):
+        array = np.load(file, mmap_mode="r")
+        for start in range(0, len(array), _ROWS):
+            yield start, array[start : start + _ROWS].astype(np.float32, casting="same_kind")
+        return
+    start = 0
+    with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
+        for batch in parquet.iter_batches(_ROWS, columns=["embedding"]):
+            if len(pc.unique(pc.list_value_length(batch["embedding"]))) > 1:
+                raise InputError(f"{file} has vectors of several widths, or rows without one.")
+            yield start, from_column(batch["embedding"])
+            start += len(batch)
+
+
+def _is_npy(file: Path) -> bool:
+    return file.suffix.lower() == ".npy"
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, TypeError, EOFError, pa.ArrowException) as error:
+        raise InputError(f"Can't read {file} as features, in Parquet or .npy: {error}") from error

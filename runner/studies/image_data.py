@@ -1,0 +1,169 @@
+"""A study's images and their vectors, from the store or from the user's file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from runner.config.images import ImageConfig
+from runner.datasets import locations
+from runner.datasets.readers import read_manifest, without_absent
+from runner.datasets.tables import name_some
+from runner.encoders.image import ImageEncoder
+from runner.errors import InputError
+from runner.store.feature_files import FileFeatures, read_mark
+from runner.store.features import Features, gather
+from runner.store.files import write_atomically
+from runner.store.keys import digest
+from runner.studies.base import Embedder
+
+SPOT_CHECKS = 8
+LOWEST_SPOT_COSINE = 0.97  # rounding stays above it, and two different photographs below
+MAX_NAMED = 100
+
+
+@dataclass(frozen=True)
+class Embedded:
+    features: Features
+    usable: NDArray[np.bool_]
+    skipped: list[str]
+    """Each image that was left out, and why."""
+
+
+class ImageData:
+    """Reads the manifest and finds every encoder, to refuse bad input before any compute."""
+
+    def __init__(self, config: ImageConfig, embedder: Embedder) -> None:
+        self._config, self._embedder = config, embedder
+        self.manifest = read_manifest(config.data)
+        self._encoders = {
+            (model, resize): ImageEncoder.find(model, resize)
+            for model in config.model
+            for resize in config.resize
+        }
+        self._given = self._open_features(Path(config.features)) if config.features else None
+        if self._given is not None:
+            self._keep_those_with_features(self._given)
+        else:
+            self.manifest = without_absent(
+                self.manifest, config.partial, config.skip_unreadable, "partial=true"
+            )
+
+        self.name, self.notes = self.manifest.name, list(self.manifest.notes)
+        if share := self.manifest.shortfall:
+            if not config.partial:
+                raise InputError(
+                    f"This copy of {self.name} has {share}, so its figures would not be "
+                    "comparable. To use it as it is, add partial=true."
+                )
+            self.name += f" (partial: {share})"
+            self.notes.append(
+                f"This is a partial copy of {self.manifest.name}, with {share}. Its figures are "
+                "not comparable with those on the whole set."
+            )
+
+    def embed(self, images: pd.DataFrame, settings: Mapping[str, Any]) -> Embedded:
+        """`images` are rows of the manifest, and may have a `mask` or a `box` too."""
+        if self._given is not None:
+            wanted = self.manifest.images.index.isin(images.index)
+            return Embedded(self._given.take(wanted), np.ones(len(images), bool), [])
+        encoder = self._encoders[settings["model"], settings["resize"]]
+        skip = "skip_unreadable=true", self._config.skip_unreadable
+        return embed_or_refuse(self._embedder, images, encoder, settings["precision"], *skip)
+
+    def _open_features(self, file: Path) -> FileFeatures:
+        (encoder,) = self._encoders.values()
+        mark = read_mark(file)
+        if mark and digest(mark["encoder"]) != digest(encoder.identity):
+            raise InputError(
+                f"{file} was made by {mark['model']} with resize={mark['resize']}, whose weights "
+                f"or preprocessing are not those of {encoder.model} with "
+                f"resize={self._config.resize[0]}."
+            )
+        features = FileFeatures.open(file, self.manifest.images["id"], encoder.width)
+        self._spot_check(features, encoder)
+        return features
+
+    def _keep_those_with_features(self, given: FileFeatures) -> None:
+        found = given.rows >= 0
+        lacking = self.manifest.images["id"][~found].tolist()
+        is_partial = self.manifest.published and self._config.partial
+        if lacking and not (found.any() and (is_partial or self._config.skip_unreadable)):
+            how = "partial=true" if self.manifest.published else "skip_unreadable=true"
+            raise InputError(
+                f"{given.file} has no vector for {len(lacking):,} of the {len(found):,} images in "
+                f"the data: {name_some(lacking)}."
+                + f" To leave them out, add {how}."
+                * bool(found.any())
+            )
+        if lacking and not is_partial:
+            self.manifest.notes.append(
+                skipped_note([f"{id}: not in the features" for id in lacking])
+            )
+        self._given, self.manifest = given.take(found), self.manifest.take(found)
+
+    def _spot_check(self, given: FileFeatures, encoder: ImageEncoder) -> None:
+        """Embed a few of the images, where they exist. Width alone can't tell two models apart."""
+        images = self.manifest.images
+        candidates = np.flatnonzero(given.rows >= 0)
+        candidates = candidates[_spread(len(candidates), 25 * SPOT_CHECKS)]
+        exist = [
+            stamp is not None
+            for stamp in locations.stamps(images["path"].iloc[candidates].tolist())
+        ]
+        chosen = np.zeros(len(images), bool)
+        chosen[candidates[exist][_spread(sum(exist), SPOT_CHECKS)]] = True
+        if not chosen.any() or self._embedder.dry_run:
+            return
+        ours, problems = self._embedder.embed(images[chosen], encoder, "auto")
+        readable = ~np.isin(np.arange(len(ours)), problems.index)
+        chosen[chosen] = readable
+        if not chosen.any():
+            return
+        a, b = gather(ours.take(readable)), gather(given.take(chosen))
+        cosines = (a * b).sum(1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1))
+        if cosines.min() < LOWEST_SPOT_COSINE:
+            raise InputError(
+                f"{given.file} does not fit these images under {encoder.model}: its vector for "
+                f"{images['id'][chosen].iloc[cosines.argmin()]!r} has a cosine of "
+                f"{cosines.min():.2f} "
+                "with the model's own. Check the model, the resizing and the order of the rows."
+            )
+
+
+def embed_or_refuse(
+    embedder: Embedder,
+    images: pd.DataFrame,
+    encoder: ImageEncoder,
+    precision: str,
+    how: str,
+    skip: bool,
+) -> Embedded:
+    """Every usable image is embedded and stored before the others are refused, all by name."""
+    features, problems = embedder.embed(images, encoder, precision)
+    ids = images["id"].iloc[problems.index]
+    named = [f"{id}: {problem}" for id, problem in zip(ids, problems, strict=True)]
+    if named and (not skip or len(named) == len(images)):
+        lines = [f"  {line}" for line in named[:MAX_NAMED]]
+        if len(named) > MAX_NAMED and not embedder.dry_run:
+            listing = embedder.store / "unreadable" / f"{digest(named)[:8]}.txt"
+            write_atomically(listing, "\n".join([*named, ""]).encode())
+            lines.append(f"  and more. {listing} has them all.")
+        advice = f" Mend them, or leave them out with {how}. The others' vectors are kept."
+        head = f"{len(named):,} of {len(images):,} images can't be read." + advice * (
+            len(named) < len(images)
+        )
+        raise InputError("\n".join([head, *lines]))
+    return Embedded(features, ~np.isin(np.arange(len(images)), problems.index), named)
+
+
+def skipped_note(skipped: list[str]) -> str:
+    return f"{len(skipped):,} unreadable images were left out: {name_some(skipped, '; ')}."
+
+
+def _spread(count: int, at_most: int) -> NDArray[np.intp]:
+    return np.unique(np.linspace(0, count - 1, min(count, at_most)).astype(np.intp))
