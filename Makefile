@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 setup: .venv/installed  ## The environment, and the weights that the demo and the tests need
 	@$(BIN)/python -c "from runner.encoders.checkpoints import find_checkpoint as find; \
-	[find(model).weights() for model in ('ViT-B-32', 'RN50')]"
+	[find(model).weights() for model in ('ViT-B-32', 'RN50', 'timm:resnet18.a1_in1k')]"
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -20,7 +20,7 @@ demo: setup
 test: setup
 	$(BIN)/pytest -m "not stack"
 
-test-stack: setup  ## Servers and a browser; needs Chromium on the PATH
+test-stack: setup  ## Servers and a browser; needs Chromium and SeaweedFS on the PATH
 	$(BIN)/pytest -m stack
 
 lint: .venv/installed

@@ -109,7 +109,7 @@ def cpu_ceiling(model: str, transform: Any, files: Sequence[str]) -> float:
     decodes = crew.rate(partial(decoding, transform, files[:200]), 3)
     crew.close()
     print(f"matrix products: {products / 1e9:,.0f} GFLOP/s; decoding: {decodes:,.0f} images/s")
-    return 1 / (flops / products + 1 / decodes)
+    return float(1 / (flops / products + 1 / decodes))
 
 
 def main() -> None:

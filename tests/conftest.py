@@ -4,10 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import open_clip
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
+from PIL import Image
 from safetensors.torch import save_file
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -79,3 +82,44 @@ def shell(*command, **options):
 
 def summary_of(folder):
     return json.loads((folder / "summary.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "CLIPSKEW_TEST_DATA" not in os.environ:
+        pytest.skip("CLIPSKEW_TEST_DATA is not set")
+    return Path(os.environ["CLIPSKEW_TEST_DATA"]).resolve()
+
+
+def picture(seed, size=(48, 40)):
+    """Smooth colours, which survive compression and resizing."""
+    pixels = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), dtype=np.uint8)
+    return Image.fromarray(pixels).resize(size, Image.BICUBIC)
+
+
+def write_pictures(folder, names, seed=0):
+    for number, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        picture((seed, number)).save(folder / name, "JPEG" if "jp" in name.lower() else "PNG")
+    return folder
+
+
+def vectors_of(file):
+    table = pd.read_parquet(file)
+    return dict(zip(table["id"], map(torch.tensor, table["embedding"]), strict=True))
+
+
+@pytest.fixture
+def embed(clipskew, tiny, tmp_path):
+    """`clipskew embed`, returning each id's vector. `embed.said` is what it printed."""
+
+    def run(data, *options, model=tiny, status=0):
+        out = tmp_path / "features.parquet"
+        done = clipskew(
+            "embed", data, "--model", model, "--out", out, "--executor=inline", *options
+        )
+        run.said, run.out = done.output, out
+        assert done.exit_code == status, done.output
+        return None if status else vectors_of(out)
+
+    return run

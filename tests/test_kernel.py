@@ -127,7 +127,7 @@ def test_a_diverged_pair_does_not_touch_its_neighbours():
 def test_the_portable_product_agrees_and_the_operation_count_is_true(monkeypatch):
     embeddings = torch.randn(1, 7, 32)
     packed = random_tower(TINY)(embeddings)
-    monkeypatch.setattr(linear, "_onednn_multiplies", lambda dtype: False)
+    monkeypatch.setattr(linear, "uses_onednn", lambda weight: False)
     tower = random_tower(TINY)
     with FlopCounterMode(display=False) as counter:
         torch.testing.assert_close(tower(embeddings), packed, atol=1e-4, rtol=1e-4)

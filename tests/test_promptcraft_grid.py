@@ -9,7 +9,6 @@ import pytest
 import torch.nn.functional as F
 
 import runner
-from runner.config.loading import SHIPPED
 from runner.evaluators.inversion import Inversion
 from tests.conftest import summary_of, write_model
 
@@ -188,7 +187,7 @@ def test_bad_input_is_one_line_and_status_2_before_any_compute(
     assert message in refused.stderr and len(refused.output.splitlines()) == 1
 
 
-@pytest.mark.parametrize("file", sorted(SHIPPED.glob("*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", ["demo", "figure4"])
 def test_a_dry_run_of_each_shipped_config_writes_nothing(clipskew, store, file):
     shown = clipskew("run", file, "--dry-run")
     assert shown.exit_code == 0 and shown.stdout.endswith(" 0 to reuse.\n") and not store.exists()

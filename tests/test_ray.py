@@ -1,6 +1,7 @@
 """The job script on a real, private Ray, with real faults."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,29 +12,18 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 import pytest
+import torch
 
 import runner
-from tests.conftest import ROOT, summary_of
+from tests.conftest import ROOT, summary_of, vectors_of, write_pictures
 
 SHARDS, CELLS = 12, 48
 
 
 class Job:
-    def __init__(self, model, store, out):
-        self.store, self.out, self.marker = store, out, uuid.uuid4().hex
-        rates = [0.001 * (i + 1) for i in range(SHARDS)]
-        self.settings = {"model": model, "words": ["cat", "dog"], "steps": 400, "lr": rates}
-        assignments = [f"{key}={value}" for key, value in self.settings.items()]
-        script = ROOT / "jobs/promptcraft_grid.py"
-        self.command = [
-            sys.executable,
-            script,
-            *assignments,
-            "executor=ray",
-            "device=cpu",
-            "--out",
-            out,
-        ]
+    def __init__(self, command, store, out, shelf):
+        self.command, self.shelf, self.out = [*command, "--out", out], store / shelf, out
+        self.marker = uuid.uuid4().hex
 
     def start(self):
         environment = os.environ | {"CLIPSKEW_TEST_JOB": self.marker, "SPT_NOENV": "1"}
@@ -44,7 +34,7 @@ class Job:
             )
 
     def shards(self):
-        return set(self.store.glob("results/**/*.parquet"))
+        return set(self.shelf.glob("**/*.parquet"))
 
     def wait_for_shards(self, count):
         wait_until(lambda: len(self.shards()) >= count or self.driver.poll() is not None)
@@ -60,7 +50,9 @@ class Job:
         return found
 
     def workers(self):
-        return [p for p in self.processes() if "Trainable" in " ".join(p.cmdline())]
+        return [
+            p for p in self.processes() if re.search("Trainable|MapWorker", " ".join(p.cmdline()))
+        ]
 
     def end(self, status):
         assert self.driver.wait(timeout=180) == status, self.log.read_text()
@@ -81,12 +73,24 @@ def wait_until(condition, seconds=120):
 
 
 @pytest.fixture
-def job(tiny, store, tmp_path):
-    job = Job(tiny, store, tmp_path / "out")
-    yield job
-    for process in job.processes():
+def jobs():
+    started = []
+    yield lambda *arguments: started.append(Job(*arguments)) or started[-1]
+    for process in (process for job in started for process in job.processes()):
         with suppress(psutil.Error):
             process.kill()
+
+
+@pytest.fixture
+def job(jobs, tiny, store, tmp_path):
+    rates = [0.001 * (i + 1) for i in range(SHARDS)]
+    settings = {"model": tiny, "words": ["cat", "dog"], "steps": 400, "lr": rates}
+    command = [sys.executable, ROOT / "jobs/promptcraft_grid.py", "executor=ray", "device=cpu"]
+    job = jobs(
+        [*command, *(f"{k}={v}" for k, v in settings.items())], store, tmp_path / "out", "results"
+    )
+    job.settings = settings
+    return job
 
 
 def test_a_killed_worker_heals_on_a_private_ray_that_keeps_to_loopback(job, untracked):
@@ -136,3 +140,29 @@ def test_ctrl_c_and_sigkill_lose_no_shard_and_leave_no_process(job):
     job.assert_complete()
     assert summary_of(job.out)["cells_reused"] == 4 * len(finished)
     assert finished < job.shards() and len(job.shards()) == SHARDS
+
+
+def test_embedding_resumes_after_a_killed_driver_and_heals_a_killed_actor(
+    jobs, embed, tiny, store, tmp_path
+):
+    folder = write_pictures(tmp_path / "images", [f"{number}.png" for number in range(4000)])
+    small_chunks = "import runner.execution.shards as s; s.MOST_IMAGES = 100"
+    command = [sys.executable, "-c", f"{small_chunks}; from runner.cli import app; app()", "embed"]
+    command += [folder, "--model", tiny, "--executor=ray", "--device=cpu"]
+    job = jobs(command, store, tmp_path / "ray.parquet", "features")
+    job.start()
+    job.wait_for_shards(3)
+    job.driver.kill()
+    job.end(status=-signal.SIGKILL)
+    kept = job.shards()
+
+    job.start()
+    job.wait_for_shards(len(kept) + 1)
+    job.workers()[0].kill()
+    job.end(status=0)
+    stored = pd.concat(pd.read_parquet(shard)["key"] for shard in job.shards())
+    assert kept < job.shards() and stored.nunique() == 4000 and len(stored) <= 4200
+    assert "Traceback" not in job.log.read_text()
+    torch.testing.assert_close(
+        vectors_of(job.out), embed(folder, "--precision=float32", "--device=cpu")
+    )

@@ -1,13 +1,14 @@
 import logging
 import pickle
+from contextlib import nullcontext
 
 import pandas as pd
 import pytest
-from runner.execution.executors import choose_executor
 
 from runner import InputError, pipeline
-from runner.execution import progress, slots
-from runner.execution.shards import LONGEST_SECONDS, Outcome, cut_shards
+from runner.execution import progress, ray_cluster, slots
+from runner.execution.session import Session
+from runner.execution.shards import LONGEST_SECONDS, cut_shards
 from runner.execution.slots import Node, Slots, cluster_slots
 from runner.studies import resolve
 
@@ -27,10 +28,10 @@ def no_accelerator(monkeypatch):
         ([Node(8, 0, 7 * GB)], "auto", 1, Slots("cpu", 2, 3)),
         ([Node(8, 0, 1 * GB)], "auto", 1, Slots("cpu", 1, 8)),
         ([Node(0, 0, GB), Node(4, 0, 64 * GB)], "auto", 1, Slots("cpu", 4, 1)),
-        ([Node(8, 0, GB), Node(8, 4, GB)], "auto", 1, Slots("cuda", 4, 1, 1)),
+        ([Node(8, 0, GB), Node(8, 4, GB)], "auto", 1, Slots("cuda", 4, 2, 1)),
         ([Node(8, 2, GB)], "auto", 0.25, Slots("cuda", 8, 1, 0.25)),
         ([Node(8, 2, 64 * GB)], "cpu", 1, Slots("cpu", 8, 1)),
-        ([Node(8, 0, GB)], "cuda", 1, Slots("cuda", 1, 1, 1)),
+        ([Node(8, 0, GB)], "cuda", 1, Slots("cuda", 1, 4, 1)),
     ],
 )
 def test_trials_fit_the_gpus_cores_and_memory(nodes, device, fraction, expected):
@@ -39,7 +40,7 @@ def test_trials_fit_the_gpus_cores_and_memory(nodes, device, fraction, expected)
 
 def planned(*assignments):
     request = resolve("promptcraft_grid", assignments)
-    return pipeline.plan(request, recompute=False), request.config
+    return pipeline.dry_run(request)[0], request.config
 
 
 @pytest.mark.parametrize("where", [Slots("cpu", 2, 1), Slots("cpu", 64, 1), Slots("cuda", 8, 1, 1)])
@@ -54,26 +55,29 @@ def test_shards_hold_each_cell_once_in_batches_of_one_length(where):
         assert len(pickle.dumps(shard)) < 3000 + 100 * len(shard.cells)
 
 
-def test_auto_starts_ray_only_for_work_that_outlasts_its_start(monkeypatch):
-    assert choose_executor(*planned("steps=10000")) == "ray"
-    small = planned("words=[cat, dog]")
-    assert choose_executor(*small) == "inline"
+def test_auto_starts_ray_only_for_work_that_outlasts_its_start(monkeypatch, store):
+    monkeypatch.setattr(ray_cluster, "connect", lambda *_: nullcontext([Node(2, 0, 9 * GB)]))
+
+    def uses_ray(flops):
+        with Session(store, resolve("promptcraft_grid").config) as session:
+            return session._slots(flops, GB).on_ray
+
+    assert uses_ray(1e16) and not uses_ray(1e9)
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
-    assert choose_executor(*small) == "ray"
+    assert uses_ray(1e9)
 
 
-def test_a_missing_gpu_is_refused_where_none_can_join():
+def test_a_missing_gpu_is_refused_where_none_can_join(tiny):
     with pytest.raises(InputError, match="device=cuda"):
-        choose_executor(*planned("words=[cat]", "device=cuda"))
+        pipeline.run("promptcraft_grid", model=tiny, words=["cat"], device="cuda")
 
 
-def test_plain_progress_lines_give_the_time_left(tiny, monkeypatch, caplog):
-    works, _ = planned(f"model={tiny}", "words=[cat]", "lr=[1, 2, 3, 4, 5, 6]")
-    shards, clock = cut_shards(works, Slots("cpu", 2, 1)), [100.0]
+def test_plain_progress_lines_give_the_time_left(monkeypatch, caplog):
+    clock = [100.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(progress, "log", logging.getLogger("test"))
-    with caplog.at_level(logging.INFO), progress.Progress(shards, workers=2) as shown:
+    with caplog.at_level(logging.INFO), progress.Progress("cells", 6, 600, workers=2) as shown:
         clock[0] += 30
-        shown.record(shards[0], Outcome(30, {}))
+        shown.record(1, 100, 30, {})
     # Two workers have each done one of six 30-second shards.
     assert caplog.messages == ["1/6 cells, 0:00:30 gone, 0:01:00 left"]

@@ -71,9 +71,8 @@ class _Convolution:
     def __call__(self, x: Tensor, relu: bool = True, onto: Tensor | None = None) -> Tensor:
         """The convolution, added to `onto` (which is overwritten), then a ReLU."""
         x = x.to(self._bias.dtype)
-        y: Tensor
         if not uses_onednn(self._bias):
-            y = F.conv2d(x, self._weight, self._bias, self._stride, self._padding)
+            y: Tensor = F.conv2d(x, self._weight, self._bias, self._stride, self._padding)
             y = y if onto is None else y.add_(onto)
             return y.relu_() if relu else y
         ops = torch.ops.mkldnn
@@ -81,11 +80,12 @@ class _Convolution:
             self._weight = ops._reorder_convolution_weight(self._weight, *self._geometry, x.shape)
             self._packed = True
         arguments = (x, self._weight, self._bias, *self._geometry)
+        fused: Tensor
         if onto is None:
-            y = ops._convolution_pointwise(*arguments, "relu" if relu else "none", [], "")
+            fused = ops._convolution_pointwise(*arguments, "relu" if relu else "none", [], "")
         else:
-            y = ops._convolution_pointwise_.binary(onto, *arguments, "add", 1.0, "relu", [], "")
-        return y
+            fused = ops._convolution_pointwise_.binary(onto, *arguments, "add", 1.0, "relu", [], "")
+        return fused
 
 
 class _Bottleneck:

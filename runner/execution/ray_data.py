@@ -6,8 +6,8 @@ store, and no core is held back for read tasks.
 
 import logging
 import pickle
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -21,10 +21,10 @@ from runner.execution.slots import RETRIES, Slots
 
 
 class EmbeddingActor:
-    def __init__(self, job: Any, slots: Slots) -> None:
+    def __init__(self, job: EmbeddingJob, slots: Slots) -> None:
         # Beside a GPU, the cores go to decoding, one image each.
         dedicate_process(1 if slots.gpus else slots.threads)
-        self._embed = Embedder(ray.get(job), slots.device, slots.threads)
+        self._embed = Embedder(job, slots.device, slots.threads)
 
     def __call__(self, chunk: pa.Table) -> pa.Table:
         outcome: ChunkOutcome | Exception
@@ -46,11 +46,14 @@ def embed_chunks(
     context.enable_auto_log_stats = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     actors = min(slots.count, len(chunks))
-    with ray.data.DataContext.current(context):
+    with ray.data.DataContext.current(context), warnings.catch_warnings():
+        # A chunk that crashes its actor is retried without end by default. The only way to bound
+        # that goes in Ray 2.64.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         blocks = ray.data.from_arrow([pa.table(chunk.to_dict("list")) for chunk in chunks])
         outcomes = blocks.map_batches(
             EmbeddingActor,
-            fn_constructor_args=(ray.put(job), slots),
+            fn_constructor_args=(job, slots),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
@@ -58,7 +61,6 @@ def embed_chunks(
             ),
             num_cpus=0 if slots.gpus else slots.threads,
             num_gpus=slots.gpus,
-            max_restarts=RETRIES,
             max_task_retries=RETRIES,
         )
         try:

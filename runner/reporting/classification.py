@@ -175,7 +175,7 @@ def _paper_table(rows: list[Row], keys: list[str]) -> Table:
                     "paper's train_weighted": f"{known[1]:.2f}%",
                 }
             )
-    caption = "Compare like with like: ViT-L-14 here is the 224 px model, and the paper's is the 336 px one."
+    caption = "Mind the models: ViT-L-14 here takes 224 px, and the paper's takes 336."
     return Table("paper", "Beside the paper", caption, pd.DataFrame(lines))
 
 

@@ -22,12 +22,7 @@ def contamination_report(
         sources = dict(zip(rows["images"], rows["source"], strict=True))
         panels, metrics = [], {}
         for (p, q), (x, y), control in pairs:
-            if (
-                x not in sources
-                or y not in sources
-                or (p, x) not in cosines
-                or (p, y) not in cosines
-            ):
+            if not {(p, x), (p, y), (q, x), (q, y)} <= cosines.keys():
                 continue
             # The gap between the prompts on each image cancels whatever makes a whole set of
             # images nearer to all text.
@@ -36,7 +31,7 @@ def contamination_report(
                 {
                     "configuration": name,
                     "prompts": f"{p} / {q}",
-                    "images": f"{sources[x]} ({len(cosines[p, x])}) / {sources[y]} ({len(cosines[p, y])})",
+                    "images": " / ".join(f"{sources[s]} ({len(cosines[p, s])})" for s in (x, y)),
                     "control": control,
                     "contrast": _text(contrast),
                     "first prompt": _text(effect_size(cosines[p, x], cosines[p, y])),
@@ -61,7 +56,8 @@ def contamination_report(
         "Cohen's d, with 95% intervals. For each prompt it is how much nearer the prompt lies to "
         "its "
         "own set than to the other. “Contrast” is the same for the gap between the two prompts, "
-        "which is not misled by a set that lies nearer to all text. A control should be near 0."
+        "which is not misled by a set that lies nearer to all text. A control shows what "
+        "unrelated prompts get."
     )
     means = results[["configuration", "prompt", "source", "size", "mean", "median"]]
     clipped = len(configurations) > MAX_FIGURES or len(pairs) > MAX_PANELS

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from runner.config.images import ImageConfig
 from runner.config.loading import SHIPPED, read_config_file
-from runner.datasets.tables import column_name
+from runner.datasets.tables import column_name, name_some
 from runner.errors import InputError
 from runner.reporting.report import Report
 from runner.studies.base import Embedder, Experiment, Study
@@ -90,7 +90,8 @@ def _match_sets(config: Config, available: Mapping[str, int]) -> tuple[dict[str,
         else:
             absent.append(name)
     complete = [pair for pair in config.pairs if classes.keys() >= set(pair.images)]
-    lacking = f"the data has no images of {', '.join(absent)}. Its sets are {', '.join(list(available)[:30])}"
+    sets = name_some(list(available))
+    lacking = f"the data has no images of {', '.join(absent)}. Its sets are {sets}"
     if not complete:
         raise InputError(f"No pair can be run: {lacking}.")
     if absent:
