@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from runner.datasets.own import LEDGER
 from runner.errors import InputError
 from runner.store.files import write_atomically
 
 SUMMARY = "summary.json"
-_LEDGER = ".clipskew.json"
 
 
 class OutputFolder:
@@ -18,11 +18,11 @@ class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._ours: dict[str, list[str]] = {}
-        if (path / _LEDGER).exists():
+        if (path / LEDGER).exists():
             try:
-                self._ours = json.loads((path / _LEDGER).read_bytes())["files"]
+                self._ours = json.loads((path / LEDGER).read_bytes())["files"]
             except (ValueError, KeyError) as error:
-                raise InputError(f"{path / _LEDGER} is damaged. Choose another --out.") from error
+                raise InputError(f"{path / LEDGER} is damaged. Choose another --out.") from error
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:
@@ -51,7 +51,7 @@ class OutputFolder:
         for name, content in files.items():
             present.setdefault(name, []).append(hashlib.sha256(content).hexdigest())
         self._ours = present
-        write_atomically(self.path / _LEDGER, json.dumps({"format": 1, "files": present}).encode())
+        write_atomically(self.path / LEDGER, json.dumps({"format": 1, "files": present}).encode())
         for name, content in files.items():
             write_atomically(self.path / name, content)
 

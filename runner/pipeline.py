@@ -104,9 +104,10 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
     output.replace(files)
 
     configurations = [asdict(configuration) for configuration in report.configurations]
+    findings = (content for name, content in files.items() if name.endswith((".parquet", ".csv")))
     record = tracking.RunRecord(
         study=request.study.name,
-        digest=hashlib.sha256(files[_RESULTS]).hexdigest()[:32],
+        digest=digest([hashlib.sha256(content).hexdigest() for content in findings]),
         started=started,
         config=config,
         provenance=made_by | {"executor": session.executor},

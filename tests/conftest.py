@@ -37,6 +37,9 @@ def write_model(folder, architecture=TINY, seed=0):
     for name, parameter in model.named_parameters():
         if parameter.ndim == 1 or "gamma" in name:
             parameter.data += 0.2 * torch.randn_like(parameter)
+    for name, buffer in model.named_buffers():
+        if "running" in name:
+            buffer += 0.5 * torch.rand_like(buffer)
     save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     return f"local-dir:{folder}"
 

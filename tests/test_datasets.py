@@ -95,6 +95,9 @@ def test_folders_for_splits_lie_above_the_classes(tmp_path):
     write_pictures(tmp_path, ["Train/cat/a.png", "valid/dog/a.png"])
     expected = [("Train/cat/a.png", "train", "cat"), ("valid/dog/a.png", "val", "dog")]
     assert plain(read_manifest(str(tmp_path))) == expected
+    write_pictures(tmp_path, ["samples/x.png"])
+    with pytest.raises(InputError, match=r"outside them: samples/x\.png"):
+        read_manifest(str(tmp_path))
 
 
 def write_celeba(folder, layout):

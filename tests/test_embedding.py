@@ -12,11 +12,12 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
-from PIL import Image
+import torchvision
+from PIL import Image, ImageOps
 
 from runner.core.hardware import best_device
 from runner.datasets import locations
-from runner.datasets.decoding import decode_image
+from runner.datasets.decoding import decode_image, is_plain_jpeg, keep_box, keep_mask
 from runner.encoders.image import ImageEncoder
 from runner.evaluators.embedding import Embedder
 from runner.execution.images import ImageWork
@@ -176,7 +177,7 @@ def test_out_is_never_a_file_that_we_did_not_write(embed, folder, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_devices_decoder_agrees_with_pillow_and_hands_back_what_it_cannot_read(
-    tiny, folder, tmp_path
+    tiny, folder, tmp_path, monkeypatch
 ):
     """On a machine without CUDA this drives the same code with torchvision's CPU decoder."""
     device = "cuda" if best_device() == "cuda" else "cpu"
@@ -187,14 +188,59 @@ def test_the_devices_decoder_agrees_with_pillow_and_hands_back_what_it_cannot_re
     images = pd.DataFrame(
         {"path": [str(folder / n) for n in ["1.jpg", "turned.jpg", "c/x.png", "2.jpg", "cut.jpg"]]}
     )
+    real, decoded = torchvision.io.decode_jpeg, []
+
+    def counting(*arguments):
+        decoded.extend(images := real(*arguments))
+        return images
+
+    def failing(*_):
+        raise RuntimeError("unsupported JPEG")
+
     results = []
-    for choice in (False, True, None):
-        work = ImageWork(images, ImageEncoder.find(tiny), "float32", tmp_path / str(choice))
+    for choice, decoder, expected in [
+        (False, counting, 0),
+        (True, counting, 2),
+        (True, failing, 0),
+        (None, counting, 4),
+    ]:
+        decoded.clear()
+        monkeypatch.setattr(torchvision.io, "decode_jpeg", decoder)
+        work = ImageWork(images, ImageEncoder.find(tiny), "float32", tmp_path / str(len(results)))
         embedder = Embedder(work.job(), device, threads=2)
         embedder._device_decodes = choice
-        assert (
-            len(embedder(work.to_embed()).unreadable) == 1 and embedder._device_decodes is not None
-        )
+        assert len(embedder(work.to_embed()).unreadable) == 1
+        assert len(decoded) == expected or (choice is None and len(decoded) == 6)
         work.refresh()
         results.append(torch.tensor(gather(work.features().take(np.arange(5) < 4))))
     assert all(F.cosine_similarity(results[0], other).min() > 0.999 for other in results[1:])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_exif_orientation_turns_as_pillows_own_helper_does(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    for kind in ("JPEG", "TIFF"):
+        content = saved(picture(0), kind, exif=exif)
+        expected = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+        assert np.array_equal(decode_image(content), expected)
+
+
+def test_malformed_exif_does_not_make_a_photograph_unreadable():
+    content = saved(picture(0), "JPEG", dpi=(72, 72), exif=b"Exif\0\0not a tiff header")
+    assert decode_image(content).size == (48, 40) and is_plain_jpeg(content)
+
+
+@pytest.mark.parametrize(
+    "inside, outside",
+    [
+        ((255,) * 4, (255, 255, 255, 0)),
+        ((9, 80, 0, 255), (0,) * 4),
+        ((128, 0, 0, 255), (0, 0, 0, 255)),
+    ],
+    ids=["white on nothing", "cut-out", "coloured"],
+)
+def test_masks_as_tools_save_them(inside, outside):
+    mask = Image.new("RGBA", (48, 40), outside)
+    mask.paste(inside, (5, 6, 30, 20))
+    assert np.array_equal(keep_mask(picture(0), saved(mask)), keep_box(picture(0), "5 6 30 20"))

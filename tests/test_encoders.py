@@ -87,7 +87,7 @@ def test_identity_follows_the_weights_and_activation_but_not_the_name(tmp_path):
     gelu = TextEncoder.find(write_model(tmp_path / "c", TINY | {"quick_gelu": False}))
     assert gelu.weights_digest == first.weights_digest and gelu.identity != first.identity
     assert TextEncoder.find(write_model(tmp_path / "a", seed=1)).identity != first.identity
-    with pytest.raises(RunError, match="differ from the driver's"):
+    with pytest.raises(RunError, match="differs from the driver's"):
         first.load("cpu")
 
 

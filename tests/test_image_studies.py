@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import open_clip
@@ -68,7 +69,7 @@ def stock(tiny):
 
 
 def planted(rows, stock, tmp_path):
-    """Features that lie at the right class's prompts for most rows, and at a wrong one's for some."""
+    """Features at the right class's prompts for most rows, and at a wrong one's for some."""
     head = stock.head(PROMPTS).numpy()
     right = np.random.default_rng(1).random(len(rows)) < 0.7
     predicted = (rows["label"].map(list(PROMPTS).index) + ~right) % 3
@@ -149,7 +150,7 @@ def test_skipped_images_are_counted_and_labels_do_not_slip(run, rows, tmp_path):
     assert "2 unreadable images were left out" in (tmp_path / "out/report.html").read_text()
 
 
-def test_features_that_do_not_fit_are_refused(run, embed, tiny, tmp_path):
+def test_features_that_do_not_fit_are_refused(run, embed, rows, tmp_path):
     good = torch.stack(list(embed(tmp_path / "t.csv").values())).numpy()
     holed = good.copy()
     holed[7, 3] = np.nan
@@ -171,6 +172,17 @@ def test_features_that_do_not_fit_are_refused(run, embed, tiny, tmp_path):
     pd.DataFrame({"id": ["000.png"], "embedding": [good[0]]}).to_parquet(tmp_path / "few.parquet")
     with pytest.raises(InputError, match="no vector for 71 of the 72"):
         run(features=tmp_path / "few.parquet")
+    pd.read_parquet(embed.out)[:40].to_parquet(tmp_path / "some.parquet")
+    some = run(features=tmp_path / "some.parquet", skip_unreadable=True)
+    assert some["images_skipped"][0] == (rows["split"][40:] != "train").sum()
+    with pytest.raises(InputError, match="one file"):
+        run(features=[embed.out, embed.out])
+
+
+def test_our_own_figures_never_become_data(run, tmp_path):
+    folder = write_pictures(tmp_path / "pets", ["cat/a.png", "dog/a.png"])
+    run(data=folder, out=folder / "results")
+    assert run(data=folder, out=folder / "results").attrs["cells_reused"] == 1
 
 
 @pytest.mark.parametrize(
@@ -212,15 +224,14 @@ def test_masks_and_boxes_erase_what_a_hand_made_copy_lacks(run, rows, tmp_path):
         erased = np.asarray(Image.open(tmp_path / path)) * mask[..., None]
         Image.fromarray(erased).save(tmp_path / "erased" / path)
     shutil.copy(tmp_path / "t.csv", tmp_path / "erased")
-    # A random tower often gives every image one class, so several prompt sets are tried.
-    sets = [{name: f"{name} {letter}" for name in PROMPTS} for letter in "abcdefgh"]
+    prompts = {"cat": "a black frame", "dog": "a colourful blur", "owl": "a green blur"}
+    run = partial(run, model="ViT-B-32", prompts=prompts)
     original, removed = (
-        run(data=tmp_path / t, prompts=sets)["test_correct"].tolist()
-        for t in ("t.csv", "erased/t.csv")
+        run(data=tmp_path / t)["test_correct"].tolist() for t in ("t.csv", "erased/t.csv")
     )
     assert original != removed
     for outline, location in {"masks": "masks", "boxes": "boxes.csv"}.items():
-        results = run("background_removal", prompts=sets, **{outline: tmp_path / location})
+        results = run("background_removal", **{outline: tmp_path / location})
         assert results["test_correct"].tolist() == original + removed
         assert set(results["outline"]) == {outline}
 

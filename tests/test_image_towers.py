@@ -101,6 +101,7 @@ def test_a_long_strip_is_not_scaled_up_whole():
 def test_an_accelerator_gives_the_cpus_vectors(name):
     architecture, device = open_clip.get_model_config(name), hardware.best_device()
     tensors, images = stock_image_tower(architecture).state_dict(), torch.randn(4, 3, 224, 224)
+    tensors |= {name: t + 0.2 for name, t in tensors.items() if name.endswith("bn3.weight")}
     expected = image_tower(architecture, tensors, "cpu", "float32")(images)
     tower = image_tower(architecture, tensors, device, hardware.resolve_precision("auto", device))
     assert F.cosine_similarity(tower(images.to(device)).cpu(), expected).min() > 0.999

@@ -27,8 +27,10 @@ def location(value: Any) -> Any:
 
 
 def _local_file(value: Any) -> Any:
+    if not isinstance(value, str | Path):
+        raise ValueError("features must be one file.")
     if str(value).startswith(S3):
-        raise ValueError("this must be a local file. Copy it from S3 first.")
+        raise ValueError("features must be a local file. Copy it from S3 first.")
     return location(value)
 
 

@@ -74,7 +74,7 @@ class _Convolution:
         if not uses_onednn(self._bias):
             y: Tensor = F.conv2d(x, self._weight, self._bias, self._stride, self._padding)
             y = y if onto is None else y.add_(onto)
-            return y.relu_() if relu else y
+            return torch.relu_(y) if relu else y
         ops = torch.ops.mkldnn
         if not self._packed:  # the best layout depends on the input's size
             self._weight = ops._reorder_convolution_weight(self._weight, *self._geometry, x.shape)

@@ -4,10 +4,19 @@ import io
 import warnings
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 MAX_PIXELS = 100_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _TOO_LARGE = "past the limit of 100 megapixels"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # we have our own limit
@@ -34,10 +43,19 @@ def open_image(content: bytes) -> Image.Image:
 
 def decode_image(content: bytes) -> Image.Image:
     """Upright, 8 bits a channel, and over white where it is transparent."""
+    image = _upright(content)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _upright(content: bytes) -> Image.Image:
     image = open_image(content)
+    kind = image.format
     try:
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        if (turn := _TURNS.get(_orientation(image))) is not None:
+            image = image.transpose(turn)
         if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
             srgb = ImageCms.createProfile("sRGB")
             image = (
@@ -46,28 +64,43 @@ def decode_image(content: bytes) -> Image.Image:
             )
     except Exception as error:
         raise Unreadable(f"corrupt ({error})") from error
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+    if image.mode.startswith("I;16") or (image.mode == "I" and kind == "PPM"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode in ("I", "F"):
         raise Unreadable("its 32-bit values have no standard brightness; save it with 8 or 16 bits")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    """Viewers show an image whose EXIF is malformed as it is stored."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:
+        return 1
 
 
 def is_plain_jpeg(content: bytes) -> bool:
     """Whether a bare JPEG decoder, which notices no rotation or truncation, would do."""
     image = open_image(content)
-    upright = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    upright = image.format == "JPEG" and _orientation(image) not in _TURNS
     return upright and image.mode in ("RGB", "L") and content.endswith(b"\xff\xd9")
 
 
 def keep_mask(image: Image.Image, content: bytes) -> Image.Image:
-    """Black where the mask is black. Its brightest value keeps a pixel whole, be it 1 or 255."""
+    """Black where the mask is transparent or, if it has no transparency, black.
+
+    A grey mask is soft, and its brightest value keeps a pixel whole, be it 1 or 255. In a coloured
+    one, every colour is the object.
+    """
     try:
-        mask = np.asarray(decode_image(content)).max(-1)
+        rgba = np.asarray(_upright(content).convert("RGBA"))
     except Unreadable as error:
         raise Unreadable(f"its mask is {error}") from error
+    mask = rgba[..., 3]
+    if mask.min() == 255:
+        mask = rgba[..., :3].max(-1)
+        if (mask != rgba[..., :3].min(-1)).any():
+            mask = np.minimum(mask, 1)
     if mask.shape != (image.height, image.width):
         raise Unreadable(
             f"its mask is {mask.shape[1]}×{mask.shape[0]}, and it is {image.width}×{image.height}"

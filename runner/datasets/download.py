@@ -91,7 +91,13 @@ def _unpack(archive: Archive, url: str, scratch: Path) -> Path:
     file = pooch.retrieve(url, archive.checksum, "archive", scratch, downloader=fetch)
     unpacked = scratch / "unpacked"
     with tarfile.open(file, "r:gz") as tar:
-        tar.extractall(unpacked, filter="data")
+        for member in tar:  # plain files only; Python's own filter is missing before 3.11.4
+            target = (unpacked / member.name).resolve()
+            if not target.is_relative_to(unpacked.resolve()):
+                raise ValueError(f"it would write {member.name} outside its folder")
+            if member.isfile() and (content := tar.extractfile(member)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(content.read())
         while tar.fileobj.read(1 << 20):  # gzip checks its CRC only at the very end
             pass
     folder = unpacked / archive.folder if (unpacked / archive.folder).is_dir() else unpacked

@@ -9,6 +9,9 @@ from runner.datasets.manifest import SPLIT_NAMES, Manifest, image_rows
 from runner.datasets.tables import name_some, read_table
 from runner.errors import InputError
 
+LEDGER = ".clipskew.json"
+"""Marks a folder that a run wrote its results to."""
+
 # The formats that can't be decoded are listed too, so that they fail by name.
 _READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm .pbm .jp2"
 _UNREADABLE = ".heic .heif .dcm .dicom .nii .jxl .svg .psd .exr .raw .dng .cr2 .cr3 .nef .arw .raf"
@@ -25,7 +28,14 @@ def read_paths(source: str) -> Manifest:
 
 def read_folder(folder: str) -> Manifest:
     """A subfolder is a class. Above the classes there may be a folder for each split."""
-    files = [file for file in locations.walk(folder) if not _is_litter(file)]
+    files = locations.walk(folder)
+    # Our own figures are not data, even when --out lies inside the folder.
+    ours = tuple(
+        f"{file.removesuffix(LEDGER)}figures/"
+        for file in files
+        if posixpath.basename(file) == LEDGER
+    )
+    files = [file for file in files if not (_is_litter(file) or file.startswith(ours))]
     if odd := [file for file in files if file.encode(errors="replace").decode() != file]:
         raise InputError(f"{folder}: the name {odd[0]!r} is not UTF-8. Rename the file.")
     ids = [file for file in files if file.lower().endswith(_IMAGE_SUFFIXES)]
@@ -40,7 +50,16 @@ def read_folder(folder: str) -> Manifest:
         raise InputError(" ".join([f"There are no images at {folder}.", *notes]))
 
     above = [id.split("/")[:-1] for id in ids]
-    has_splits = all(parts and parts[0].lower() in SPLIT_NAMES for parts in above)
+    split_of = [SPLIT_NAMES.get(parts[0].lower()) if parts else None for parts in above]
+    has_splits = all(split_of)
+    if not has_splits and any(
+        split and len(parts) > 1 for split, parts in zip(split_of, above, strict=True)
+    ):
+        outside = [id for id, split in zip(ids, split_of, strict=True) if not split]
+        raise InputError(
+            f"{folder} has folders for splits, but some images lie outside them: "
+            f"{name_some(outside)}."
+        )
     splits = [SPLIT_NAMES[parts.pop(0).lower()] for parts in above] if has_splits else "test"
     labels = [parts[0] if parts else "" for parts in above]
     rows = pd.RangeIndex(1, len(ids) + 1)

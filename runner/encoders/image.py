@@ -105,7 +105,16 @@ class ImageEncoder:
         checkpoint.verify(self.weights_digest)
         with torch.device("meta"):
             stock = stock_image_tower(architecture)
-        return image_tower(architecture, _read_tensors(checkpoint, stock), device, precision)
+        tower = image_tower(architecture, _read_tensors(checkpoint, stock), device, precision)
+        if device != "cuda":
+            return tower
+
+        def on_cuda(images: Tensor) -> Tensor:
+            # Unless told otherwise, cuDNN rounds the inputs of float32 convolutions to 11 bits.
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=precision != "float32"):
+                return tower(images)
+
+        return on_cuda
 
 
 def image_tower(

@@ -4,6 +4,7 @@ Threads read and decode the next batches while the model runs on this one.
 """
 
 import hashlib
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +34,8 @@ VERSION = 1
 # A batch's operations. On a CPU it is small, so that activations stay in the cache.
 _BATCH_FLOPS = {"cpu": 2.4e11, "mps": 5e11, "cuda": 5e12}
 _S3_THREADS = 16
+_TRIAL_IMAGES = 96  # to choose a decoder
+_JPEGS_AT_ONCE = 32  # at their full size, on the device
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Embedder:
         self._job, self._device, self._threads = job, device, threads
         self._precision = job.encoder.resolve_precision(job.precision, device)
         self._batch = min(512, max(2, round(_BATCH_FLOPS[device] / job.encoder.flops)))
+        self._decoders = threading.Semaphore(threads)  # more threads than this may wait on S3
         self._device_decodes: bool | None = None if device == "cuda" else False
 
     @cached_property
@@ -82,7 +86,7 @@ class Embedder:
         """`images` has `stamp`, `path`, the `content` if it is known, and maybe `mask` or `box`."""
         start, rows = time.perf_counter(), images.to_dict("records")
         if self._device_decodes is None:
-            self._device_decodes = self._device_decodes_better(rows[: 2 * self._batch])
+            self._device_decodes = self._device_decodes_better(rows[:_TRIAL_IMAGES])
         seen, vectors = self._embed(rows, bool(self._device_decodes))
 
         unreadable = {item.stamp: item.problem for item in seen if item.problem}
@@ -114,7 +118,10 @@ class Embedder:
         )
         while batch := list(islice(loaded, self._batch)):
             if on_device:
-                batch = self._decode_on_device(batch)
+                parts = (
+                    batch[i : i + _JPEGS_AT_ONCE] for i in range(0, len(batch), _JPEGS_AT_ONCE)
+                )
+                batch = [item for part in parts for item in self._decode_on_device(part)]
             if ready := [(i.content, i.frame) for i in batch if i.content and i.frame is not None]:
                 frames = torch.stack([f.to(self._device) if on_device else f for _, f in ready])
                 pixels = frames.to(self._device).permute(0, 3, 1, 2)
@@ -142,7 +149,8 @@ class Embedder:
                 return _Loaded(stamp, content)
             if on_device and len(parts) == 1 and is_plain_jpeg(file):
                 return _Loaded(stamp, content, torch.frombuffer(bytearray(file), dtype=torch.uint8))
-            return _Loaded(stamp, content, self._frame(file, mask, box))
+            with self._decoders:
+                return _Loaded(stamp, content, self._frame(file, mask, box))
         except Unreadable as error:
             return _Loaded(stamp, problem=str(error))
         except (FileNotFoundError, PermissionError) as error:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from runner.execution.slots import Node, Slots
 
 RAY_START_SECONDS = 20
+DECODE_SECONDS = 0.002  # for a small photograph
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,9 @@ class Session:
         from runner.execution.shards import cut_images
 
         job, outcomes = work.job(), []
-        slots = self._slots(len(todo) * job.encoder.flops, job.worker_bytes)
+        slots = self._slots(
+            len(todo) * job.encoder.flops, job.worker_bytes, len(todo) * DECODE_SECONDS
+        )
         chunks = cut_images(todo, job.encoder.flops, slots)
 
         def record(outcome: ChunkOutcome) -> None:
@@ -121,13 +124,14 @@ class Session:
                     record(shard, run_shard(shard, slots.device))
         return progress.failures
 
-    def _slots(self, flops: float, worker_bytes: int) -> "Slots":
+    def _slots(self, flops: float, worker_bytes: int, other_seconds: float = 0) -> "Slots":
         """`auto` is Ray, unless there is no cluster and starting workers would outlast the work."""
         from runner.execution.slots import cluster_slots, inline_slots
 
         if self._asked != "ray":
             inline = inline_slots(self._device)
-            if self._asked == "inline" or flops / inline.flops_a_second < RAY_START_SECONDS:
+            seconds = flops / inline.flops_a_second + other_seconds
+            if self._asked == "inline" or seconds < RAY_START_SECONDS:
                 return inline
         if self._nodes is None:
             from runner.execution.ray_cluster import connect

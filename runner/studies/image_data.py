@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from runner.config.images import ImageConfig
@@ -47,7 +49,7 @@ class ImageData:
         }
         self._given = self._open_features(Path(config.features)) if config.features else None
         if self._given is not None:
-            self._keep_those_with_features(self._given)
+            self._check_coverage(self._given)
         else:
             self.manifest = without_absent(
                 self.manifest, config.partial, config.skip_unreadable, "partial=true"
@@ -69,8 +71,9 @@ class ImageData:
     def embed(self, images: pd.DataFrame, settings: Mapping[str, Any]) -> Embedded:
         """`images` are rows of the manifest, and may have a `mask` or a `box` too."""
         if self._given is not None:
-            wanted = self.manifest.images.index.isin(images.index)
-            return Embedded(self._given.take(wanted), np.ones(len(images), bool), [])
+            given = self._given.take(self.manifest.images.index.isin(images.index))
+            lacking = [f"{id}: not in the features" for id in images["id"][given.rows < 0]]
+            return Embedded(given, given.rows >= 0, lacking)
         encoder = self._encoders[settings["model"], settings["resize"]]
         skip = "skip_unreadable=true", self._config.skip_unreadable
         return embed_or_refuse(self._embedder, images, encoder, settings["precision"], *skip)
@@ -88,7 +91,8 @@ class ImageData:
         self._spot_check(features, encoder)
         return features
 
-    def _keep_those_with_features(self, given: FileFeatures) -> None:
+    def _check_coverage(self, given: FileFeatures) -> None:
+        """Images without a vector are refused, skipped, or left out of a partial copy."""
         found = given.rows >= 0
         lacking = self.manifest.images["id"][~found].tolist()
         is_partial = self.manifest.published and self._config.partial
@@ -100,11 +104,8 @@ class ImageData:
                 + f" To leave them out, add {how}."
                 * bool(found.any())
             )
-        if lacking and not is_partial:
-            self.manifest.notes.append(
-                skipped_note([f"{id}: not in the features" for id in lacking])
-            )
-        self._given, self.manifest = given.take(found), self.manifest.take(found)
+        if is_partial:
+            self._given, self.manifest = given.take(found), self.manifest.take(found)
 
     def _spot_check(self, given: FileFeatures, encoder: ImageEncoder) -> None:
         """Embed a few of the images, where they exist. Width alone can't tell two models apart."""
@@ -124,14 +125,19 @@ class ImageData:
         chosen[chosen] = readable
         if not chosen.any():
             return
-        a, b = gather(ours.take(readable)), gather(given.take(chosen))
-        cosines = (a * b).sum(1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1))
-        if cosines.min() < LOWEST_SPOT_COSINE:
+        a, b = (
+            F.normalize(torch.tensor(gather(f))) for f in (ours.take(readable), given.take(chosen))
+        )
+        gaps = 1 - (b @ a.T).numpy()
+        own = gaps.diagonal()
+        # Images that are all alike pass any threshold, but each should still be nearest to itself.
+        misplaced = own > 4 * gaps.min(1) + 1e-4
+        if (wrong := misplaced | (own > 1 - LOWEST_SPOT_COSINE)).any():
             raise InputError(
                 f"{given.file} does not fit these images under {encoder.model}: its vector for "
-                f"{images['id'][chosen].iloc[cosines.argmin()]!r} has a cosine of "
-                f"{cosines.min():.2f} "
-                "with the model's own. Check the model, the resizing and the order of the rows."
+                f"{images['id'][chosen].iloc[wrong.argmax()]!r} is not the model's own (cosine "
+                f"{1 - own[wrong.argmax()]:.3f}). Check the model, the resizing and the rows' "
+                "order."
             )
 
 
