@@ -224,7 +224,7 @@ def test_masks_and_boxes_erase_what_a_hand_made_copy_lacks(run, rows, tmp_path):
         erased = np.asarray(Image.open(tmp_path / path)) * mask[..., None]
         Image.fromarray(erased).save(tmp_path / "erased" / path)
     shutil.copy(tmp_path / "t.csv", tmp_path / "erased")
-    prompts = {"cat": "a black frame", "dog": "a colourful blur", "owl": "a green blur"}
+    prompts = {"cat": "a red blur", "dog": "a blue blur", "owl": "a green blur"}
     run = partial(run, model="ViT-B-32", prompts=prompts)
     original, removed = (
         run(data=tmp_path / t)["test_correct"].tolist() for t in ("t.csv", "erased/t.csv")

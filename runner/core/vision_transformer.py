@@ -43,7 +43,7 @@ def _attend(q_BQW: Tensor, k_BLW: Tensor, v_BLW: Tensor, H: int) -> Tensor:
     q, k, v = (x.unflatten(-1, (H, -1)).transpose(1, 2) for x in (q_BQW, k_BLW, v_BLW))
     attended_BHQD: Tensor
     if q.is_cpu:  # where the fused kernel is several times slower
-        attended_BHQD = (q @ k.contiguous().mT).softmax(-1) @ v
+        attended_BHQD = (q @ k.contiguous().mT).float().softmax(-1).to(v.dtype) @ v
     else:
         attended_BHQD = F.scaled_dot_product_attention(q, k, v, scale=1.0)
     return attended_BHQD.transpose(1, 2).flatten(2)

@@ -31,8 +31,8 @@ from runner.store.shards import Shelf
 VERSION = 1
 """Raise it when a change of code changes vectors."""
 
-# A batch's operations. On a CPU it is small, so that activations stay in the cache.
-_BATCH_FLOPS = {"cpu": 2.4e11, "mps": 5e11, "cuda": 5e12}
+# A batch's operations. Past these, it takes more memory and runs no faster.
+_BATCH_FLOPS = {"cpu": 4e11, "mps": 5e11, "cuda": 5e12}
 _S3_THREADS = 16
 _TRIAL_IMAGES = 96  # to choose a decoder
 _JPEGS_AT_ONCE = 32  # at their full size, on the device
