@@ -53,10 +53,7 @@ def _join() -> None:
 
 def _start_private(device: str) -> None:
     gpus = torch.cuda.device_count() if local_device(device) == "cuda" else 0
-    # Ray Data's own actors set off an error-level message that asks nothing of the user.
-    quiet = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
     with (
-        mock.patch.dict(os.environ, quiet),
         # Otherwise Ray looks for an outside route and listens on that address.
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
