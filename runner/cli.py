@@ -1,5 +1,6 @@
 """The `clipskew` command and the job scripts. Heavy imports wait until a command needs them."""
 
+import io
 import logging
 import os
 import socket
@@ -151,7 +152,8 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 raise InputError(f"Port {port} is in use. Choose another with --port.")
         store.mkdir(parents=True, exist_ok=True)
-        print(f"MLflow UI: http://127.0.0.1:{port}  (Ctrl-C stops it)", flush=True)
+        address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+        print(f"MLflow UI: {address}  (Ctrl-C stops it)", flush=True)
         command, environment = tracking.ui_command(store, port)
         os.execve(command[0], command, environment)
 
@@ -206,6 +208,8 @@ class _Stderr(logging.Handler):
 
 @contextmanager
 def _exit_statuses() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8
     log = logging.getLogger("runner")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)

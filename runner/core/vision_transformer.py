@@ -18,8 +18,9 @@ class VisionTransformer:
 
     def __init__(self, shape: Shape, tensors: Mapping[str, Tensor], dtype: torch.dtype) -> None:
         kernel = tensors["conv1.weight"]
-        self._patch, self._dtype, self._norm_eps = kernel.shape[-1], dtype, shape.norm_eps
-        self._embed = FrozenLinear(kernel.permute(0, 2, 3, 1).flatten(1), None, dtype)
+        self._patch, self._norm_eps = kernel.shape[-1], shape.norm_eps
+        # In bfloat16 this one product would cause nearly all of the error, and a few bad outliers.
+        self._embed = FrozenLinear(kernel.permute(0, 2, 3, 1).flatten(1), None, torch.float32)
         self._positions = tensors["positional_embedding"][1:].clone()
         self._class_token = tensors["class_embedding"] + tensors["positional_embedding"][0]
         self._first_norm = tensors["ln_pre.weight"].clone(), tensors["ln_pre.bias"].clone()
@@ -30,7 +31,6 @@ class VisionTransformer:
         """Unnormalised vectors for normalised images, B × 3 × height × width."""
         size = self._patch
         patches = images.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 4, 5, 1)
-        patches = patches.to(self._dtype, memory_format=torch.contiguous_format)
         x_BLW = self._embed(patches.reshape(len(images), -1, 3 * size * size)) + self._positions
         # Attention has no order, so the class token can go last, where the transformer pools.
         x_BLW = torch.cat([x_BLW, self._class_token.expand(len(images), 1, -1)], dim=1)

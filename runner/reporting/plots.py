@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
@@ -103,7 +104,8 @@ def change_plot(
             _points(axes, before, -0.12, color="grey", marker="o", label=None if i else "original")
             removed = f"background removed ({outline})"
             _points(axes, after, 0.12, color=DARK_GREEN, marker="s", label=None if i else removed)
-            _rate_axes(axes, groups if i % columns == 0 else [""] * len(groups), "accuracy")
+            _rate_axes(axes, groups, "accuracy")
+            axes.tick_params(labelleft=i % columns == 0)
         figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return png.getvalue()
 
@@ -171,7 +173,10 @@ def _drawing(width: float, height: float) -> Iterator[tuple[Figure, io.BytesIO]]
     }
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, png = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
+        figure, png = (
+            Figure(figsize=(width, height), layout=ConstrainedLayoutEngine(wspace=0.06)),
+            io.BytesIO(),
+        )
         yield figure, png
         figure.savefig(png, format="png", dpi=130)
 
