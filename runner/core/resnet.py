@@ -80,11 +80,11 @@ class _Convolution:
             self._weight = ops._reorder_convolution_weight(self._weight, *self._geometry, x.shape)
             self._packed = True
         arguments = (x, self._weight, self._bias, *self._geometry)
-        fused: Tensor
-        if onto is None:
-            fused = ops._convolution_pointwise(*arguments, "relu" if relu else "none", [], "")
-        else:
-            fused = ops._convolution_pointwise_.binary(onto, *arguments, "add", 1.0, "relu", [], "")
+        fused: Tensor = (
+            ops._convolution_pointwise(*arguments, "relu" if relu else "none", [], "")
+            if onto is None
+            else ops._convolution_pointwise_.binary(onto, *arguments, "add", 1.0, "relu", [], "")
+        )
         return fused
 
 
