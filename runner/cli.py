@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from runner.execution.session import Session
     from runner.execution.work import Work
     from runner.pipeline import Finished
+    from runner.reporting.report import Report
 
 app = typer.Typer(
     help="Find, explain and remove the shortcuts that frozen CLIP models take.",
@@ -55,8 +56,9 @@ def run(
         str,
         typer.Argument(
             metavar="STUDY|CONFIG.yaml",
-            help="A study (promptcraft_grid, zero_shot, background_removal, text_contamination), "
-            "a config file, or a shipped config's name, such as demo or table7.",
+            help="A study (promptcraft_grid, zero_shot, background_removal, text_contamination, "
+            "attribute_probes, visual_distiller), a config file, or a shipped config's name, such "
+            "as demo or table2.",
         ),
     ],
     overrides: Annotated[
@@ -99,6 +101,19 @@ def embed(
 
     with _exit_statuses():
         print(export.embed(build_config(ImageConfig, {}, settings), out))
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], typer.Argument(metavar="DIR...", help="Finished runs' folders.")],
+    out: Out = None,
+) -> None:
+    """Merge runs into one table of method by model by data."""
+    from runner.merge import merge
+
+    with _exit_statuses():
+        merged, output = merge(runs, out)
+        _print_report(merged, str(output.path))
 
 
 @data_app.command()
@@ -227,27 +242,30 @@ def _exit_statuses() -> Iterator[None]:
 
 def _print_plan(works: Sequence["Work"], session: "Session") -> None:
     """A line for each cell, so that it can be searched, and then the totals."""
-    from runner.execution.work import count_cells
+    from runner.execution.work import count_by_stage
 
     for work in works:
-        cells = work.cells[list(work.evaluator.inputs)].to_dict("records")
-        for cell, missing in zip(cells, work.is_missing, strict=True):
-            print("compute" if missing else "reuse  ", work.describe(cell))
+        for cell, missing in zip(work.describe(work.cells), work.is_missing, strict=True):
+            print("compute" if missing else "reuse  ", cell)
     for note in dict.fromkeys(note for work in works for note in work.notes):
         print(note)
     if images := session.images_embedded + session.images_reused:
         print(
             f"{images} images: {session.images_embedded} to read, {session.images_reused} to reuse."
         )
-    to_compute, to_reuse = count_cells(works)
-    print(f"{to_compute + to_reuse} cells: {to_compute} to compute, {to_reuse} to reuse.")
+    for unit, (to_compute, to_reuse) in count_by_stage(works).items():
+        print(f"{to_compute + to_reuse} {unit}: {to_compute} to compute, {to_reuse} to reuse.")
+
+
+def _print_report(report: "Report", folder: str) -> None:
+    headline = report.tables[0].rows
+    print(headline.to_string(index=False, float_format="{:.3f}".format, max_rows=MAX_LINES))
+    for note in report.notes:
+        print(note)
+    print(f"Report: {folder}/report.html")
 
 
 def _print_result(finished: "Finished") -> None:
-    headline = finished.report.tables[0].rows
-    print(headline.to_string(index=False, float_format="{:.3f}".format, max_rows=MAX_LINES))
-    for note in finished.report.notes:
-        print(note)
-    print(f"Report: {Path(finished.summary['out'], 'report.html')}")
+    _print_report(finished.report, finished.summary["out"])
     if run_id := finished.summary["mlflow_run_id"]:
         print(f"MLflow: run {run_id}; see it with `clipskew ui`")

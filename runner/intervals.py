@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
 Z = 1.959964
+_DRAWS = 4000
 
 
 class Rate(NamedTuple):
@@ -94,3 +95,57 @@ def effect_size(first: NDArray[np.floating], second: NDArray[np.floating]) -> Ra
     variance = d**2 * (variances**2 / freedom).sum() / (8 * pooled**2)
     half = Z * math.sqrt(variance + (variances / freedom).sum() / pooled)
     return Rate(d, d - half, d + half)
+
+
+def mean_over_seeds(rates: Sequence[Rate], one_more: bool = False) -> Rate:
+    """The mean of runs that differ in their seeds and share their test images.
+
+    The images' share of the error is the runs' own mean margin, since shared images do not average
+    out. The seeds' share is Student's. With `one_more`, the interval is for one further run.
+    """
+    values, lows, highs = np.array(rates).T
+    mean, seeds = float(values.mean()), _seed_margin(values, one_more)
+    below, above = (math.hypot(float(end.mean()) - mean, seeds) for end in (lows, highs))
+    return Rate(mean, max(0.0, mean - below), min(1.0, mean + above))
+
+
+def _seed_margin(values: NDArray[np.floating], one_more: bool = False) -> float:
+    if (count := len(values)) < 2:
+        return 0.0
+    return float(stdtrit(count - 1, 0.975) * values.std(ddof=1) * math.sqrt(1 / count + one_more))
+
+
+def worst_change(before: Sequence[NDArray[np.bool_]], after: Sequence[NDArray[np.bool_]]) -> Rate:
+    """The change in the worst group's rate, on the same images and averaged over the same seeds.
+
+    Each side has an array for each group, of seeds by images. The groups' errors are drawn jointly
+    from their normal approximation. A bootstrap would take the group that looks worst to be the
+    worst, and be too sure when several are close. Here every group that could be the worst is
+    kept, and each end of the interval takes the one least in its favour.
+    """
+    rng, seeds = np.random.default_rng(0), len(before[0])
+    rates, errors = [], []
+    for old, new in zip(before, after, strict=True):
+        right = np.concatenate([old, new])
+        rates.append(right.mean(1))
+        # One image gained and one lost, as in `paired_change`, keep a small group unsure.
+        padded = np.column_stack([right, np.repeat(np.eye(2), seeds, axis=0)])
+        covariance = np.cov(padded, bias=True) / padded.shape[1]
+        errors.append(
+            rng.multivariate_normal(np.zeros(2 * seeds), covariance, _DRAWS, method="eigh")
+        )
+    rate_GR, error_GDR = np.array(rates), np.array(errors)  # G groups, D draws, R runs
+    margin_GR = Z * error_GDR.std(1)
+    could_be_worst = (rate_GR - margin_GR <= (rate_GR + margin_GR).min(0))[:, None]
+    (most_old, most_new), (least_old, least_new) = (
+        extreme.reshape(_DRAWS, 2, seeds).mean(2).T
+        for extreme in (
+            error_GDR.max(0, where=could_be_worst, initial=-np.inf),
+            error_GDR.min(0, where=could_be_worst, initial=np.inf),
+        )
+    )
+    changes = np.diff(rate_GR.min(0).reshape(2, seeds), axis=0)[0]
+    change, by_seeds = float(changes.mean()), _seed_margin(changes)
+    below = math.hypot(np.quantile(most_new - least_old, 0.975), by_seeds)
+    above = math.hypot(np.quantile(least_new - most_old, 0.025), by_seeds)
+    return Rate(change, max(-1.0, change - below), min(1.0, change + above))

@@ -9,7 +9,7 @@ from runner.datasets.own import LEDGER
 from runner.errors import InputError
 from runner.store.files import write_atomically
 
-SUMMARY = "summary.json"
+RESULTS, SUMMARY = "results.parquet", "summary.json"
 
 
 class OutputFolder:

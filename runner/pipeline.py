@@ -15,15 +15,16 @@ import yaml
 from runner import provenance, tracking
 from runner.errors import InputError, RunError
 from runner.execution.session import Session
-from runner.execution.work import Work, count_cells
-from runner.output import SUMMARY, OutputFolder
-from runner.reporting.report import Report, to_csv, to_html
+from runner.execution.work import Work, count_by_stage, count_cells, final
+from runner.output import RESULTS, SUMMARY, OutputFolder
+from runner.reporting.files import PAGE, report_files
+from runner.reporting.report import Report
 from runner.store.files import local_folder, store_folder
 from runner.store.keys import digest
 from runner.studies import Request, resolve
 
 MAX_FAILURES_NAMED = 20
-_RESULTS, _CONFIG, _REPORT = "results.parquet", "config.yaml", "report.html"
+_CONFIG = "config.yaml"
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +82,12 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
 
     with Session(store, request.config) as session:
         works = plan(request, session, recompute)
-        counts = dict(zip(("cells_computed", "cells_reused"), count_cells(works), strict=True))
-        log.info("%s: %d cells to compute, %d to reuse.", request.study.name, *counts.values())
+        counts: dict[str, int] = {}
+        for unit, (missing, stored) in count_by_stage(works).items():
+            log.info(
+                "%s: %d %s to compute, %d to reuse.", request.study.name, missing, unit, stored
+            )
+            counts |= {f"{unit}_computed": missing, f"{unit}_reused": stored}
         _compute(works, session)
     if session.images_embedded or session.images_reused:
         counts |= {
@@ -90,16 +95,14 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
             "images_reused": session.images_reused,
         }
 
-    results = pd.concat([work.results() for work in works], ignore_index=True)
+    results = pd.concat([work.results() for work in final(works)], ignore_index=True)
     report = request.study.report(request.config, results)
     report.notes[:0] = dict.fromkeys(note for work in works for note in work.notes)
     made_by = _provenance(results)
     files = {
-        _RESULTS: results.to_parquet(index=False, write_page_checksum=True),
+        RESULTS: results.to_parquet(index=False, write_page_checksum=True),
         _CONFIG: config_yaml.encode(),
-        _REPORT: to_html(report, config_yaml, made_by).encode(),
-        **{f"figures/{figure.name}.png": figure.png for figure in report.figures},
-        **{f"tables/{table.name}.csv": to_csv(table.rows) for table in report.tables},
+        **report_files(report, config_yaml, made_by),
     }
     output.replace(files)
 
@@ -139,14 +142,16 @@ def _open_output(out: str | Path, config_file: Path | None, config_yaml: str) ->
         raise InputError(
             f"This run would replace its own input, {config_file}. Choose another --out."
         )
-    output.check([_RESULTS, _CONFIG, _REPORT, SUMMARY])
+    output.check([RESULTS, _CONFIG, PAGE, SUMMARY])
     return output
 
 
 def _compute(works: Sequence[Work], session: Session) -> None:
     """Fill the store, which alone says what succeeded."""
     unfinished = [work for work in works if work.is_missing.any()]
-    reasons = session.compute(unfinished) if unfinished else {}
+    reasons: dict[str, str] = {}
+    for stage in sorted({work.stage for work in unfinished}):
+        reasons |= session.compute([work for work in unfinished if work.stage == stage])
     for work in unfinished:
         work.refresh()
     if any(work.is_missing.any() for work in unfinished):
@@ -155,11 +160,11 @@ def _compute(works: Sequence[Work], session: Session) -> None:
 
 def _name_failures(works: Sequence[Work], reasons: dict[str, str]) -> str:
     unseen = "computed, but not in the store; does every node share its folder?"
-    named = [
-        f"  {work.describe(cell)}: {reasons.get(cell['key'], unseen)}"
-        for work in works
-        for cell in work.cells[work.is_missing].head(MAX_FAILURES_NAMED).to_dict("records")
-    ][:MAX_FAILURES_NAMED]
+    named: list[str] = []
+    for work in sorted(works, key=lambda work: work.stage):
+        failed = work.cells[work.is_missing].head(MAX_FAILURES_NAMED - len(named))
+        for name, key in zip(work.describe(failed), failed["key"], strict=True):
+            named.append(f"  {name}: {reasons.get(key, unseen)}")
     count, _ = count_cells(works)
     if count > len(named):
         named.append(f"  and {count - len(named):,} more, which --dry-run lists.")

@@ -63,7 +63,6 @@ class ImageConfig(StudyConfig):
     data: Annotated[Location, Field(min_length=1)]
     features: Annotated[str, BeforeValidator(_local_file)] = ""
     resize: Sweep[Literal["crop", "pad"]] = ["crop"]
-    label: str = "auto"
     partial: bool = False
     skip_unreadable: bool = False
 
@@ -81,12 +80,14 @@ class ImageConfig(StudyConfig):
 
     @model_validator(mode="after")
     def _features_are_of_one_encoder(self) -> "ImageConfig":
-        if self.features and (swept := self.swept()):
+        swept = [name for name in self.swept() if name in ("model", "resize", "precision")]
+        if self.features and swept:
             raise InputError(f"one file of features can't serve a sweep over {swept[0]}.")
         return self
 
 
 class ClassifierConfig(ImageConfig):
+    label: str = "auto"
     group: str = "auto"
     prompts: list[Prompts] = []
     """Several sets are compared. With none, the data set's own or "a photo of a CLASS"."""

@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 T = TypeVar("T")
 
+MAX_SEEDS = 100_000
+
 
 def _as_list(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy and pandas values
@@ -27,6 +29,23 @@ _SWEPT = AfterValidator(_distinct)
 
 Sweep = Annotated[list[T], BeforeValidator(_as_list), _SWEPT]
 """One value or a list of them. A run covers every combination of its swept fields."""
+
+Each = Annotated[
+    list[T], BeforeValidator(_as_list), AfterValidator(lambda values: _distinct(values))
+]
+"""Like a sweep, but the study lays these values out itself, so that their cells share work."""
+
+
+def _seed_list(value: Any) -> Any:
+    if not isinstance(value, int | str) or not str(value).strip().isdecimal():
+        return value
+    if not 1 <= int(value) <= MAX_SEEDS:
+        raise ValueError(f"give how many, from 1 to {MAX_SEEDS:,}, or a list such as [0, 7].")
+    return list(range(int(value)))
+
+
+Seeds = Annotated[Each[Annotated[int, Field(ge=0, lt=2**63)]], BeforeValidator(_seed_list)]
+"""A number N stands for the seeds 0 to N − 1."""
 
 
 class Written(str):

@@ -1,5 +1,7 @@
 """CelebA (Liu et al. 2015), in its official text layout and its common CSV layout."""
 
+from pathlib import Path
+
 import pandas as pd
 
 from runner.datasets import locations
@@ -18,6 +20,11 @@ PUBLISHED = Published(
 )
 _IMAGES = ("img_align_celeba/img_align_celeba", "img_align_celeba", "Img/img_align_celeba")
 _SIGNS = {"-1": 0, "0": 0, "1": 1}
+
+
+def table_3() -> pd.DataFrame:
+    """The 34 attributes of the paper's Table 3, with their training counts by gender."""
+    return pd.read_csv(Path(__file__).with_name("celeba_table3.csv"), index_col="attribute")
 
 
 def read(folder: str) -> Manifest | None:
@@ -69,4 +76,4 @@ def _read(file: str) -> pd.DataFrame:
 def _image_folder(folder: str) -> str:
     """The first of the usual places that has images. Any subset of them may be absent."""
     places = [locations.join(folder, name) for name in _IMAGES]
-    return next((place for place in places if locations.walk(place)), places[1])
+    return next((place for place in places if locations.has_files(place)), places[1])

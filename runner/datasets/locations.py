@@ -50,6 +50,11 @@ def walk(folder: str) -> list[str]:
     return sorted(_walk_local(Path(folder), "", ())) if Path(folder).is_dir() else []
 
 
+def has_files(folder: str) -> bool:
+    files = _objects(folder, "") if folder.startswith(S3) else _walk_local(Path(folder), "", ())
+    return (folder.startswith(S3) or Path(folder).is_dir()) and any(True for _ in files)
+
+
 def stamps(files: Sequence[str]) -> list[str | None]:
     """For each file, text that changes whenever its content does; None if it isn't there.
 

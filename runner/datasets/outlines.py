@@ -13,7 +13,12 @@ _KEYS = ("path", "img_filename", "image_id", "id")
 _CORNERS = ["x0", "y0", "x1", "y1"]
 
 
-def with_masks(images: pd.DataFrame, folder: str) -> pd.DataFrame:
+def outlined(images: pd.DataFrame, masks: str, boxes: str) -> pd.DataFrame:
+    """`images` with a `mask` column, or without `masks` a `box` column."""
+    return _with_masks(images, masks) if masks else _with_boxes(images, boxes)
+
+
+def _with_masks(images: pd.DataFrame, folder: str) -> pd.DataFrame:
     """An image's mask has its id, below `folder`, ending in .png, as CUB's segmentations do."""
     names = (posixpath.splitext(id.replace("\\", "/"))[0].lstrip("/") for id in images["id"])
     masks = pd.Series([locations.join(folder, f"{name}.png") for name in names], images.index)
@@ -25,7 +30,7 @@ def with_masks(images: pd.DataFrame, folder: str) -> pd.DataFrame:
     return images.assign(mask=masks)
 
 
-def with_boxes(images: pd.DataFrame, file: str) -> pd.DataFrame:
+def _with_boxes(images: pd.DataFrame, file: str) -> pd.DataFrame:
     """Boxes are corners in pixels, on the image as a viewer shows it."""
     table = read_table(file, _KEYS)
     if absent := [name for name in _CORNERS if name not in table]:

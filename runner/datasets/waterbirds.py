@@ -4,6 +4,7 @@ import pandas as pd
 
 from runner.datasets import locations
 from runner.datasets.manifest import SPLIT_CODES, Manifest, Published, coded, image_rows
+from runner.datasets.scenes import kind_of
 from runner.datasets.tables import read_file, read_table
 from runner.errors import InputError
 
@@ -29,6 +30,9 @@ def read(folder: str) -> Manifest | None:
         "y": coded(source, table["y"], codes, ["landbird", "waterbird"]),
         "place": coded(source, table["place"], codes, ["land", "water"]),
     }
+    if "place_filename" in table:
+        own = table["place_filename"].str.lstrip("/")
+        columns |= {"subclass": own.map(kind_of), "background_path": own}
     images = image_rows(
         source, locations.parent(source), table["img_filename"], table["split"], SPLIT_CODES
     )

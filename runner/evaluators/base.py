@@ -3,19 +3,42 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+import numpy as np
 import pandas as pd
+
+from runner.store.keys import cell_keys, digest, digest_integers
+from runner.store.shards import Shelf
 
 if TYPE_CHECKING:
     from runner.encoders.text import TextEncoder
+
+WORKER_BYTES = 1 << 30
+"""A worker with its libraries loaded, and nothing else."""
+
+
+class Encoder(Protocol):
+    @property
+    def identity(self) -> dict[str, Any]: ...
+
+
+def lookup() -> Any:
+    """A field that maps digests to what they stand for. A cell's key holds those that it names."""
+    return dataclasses.field(metadata={"lookup": True})
+
+
+def _identity(value: Any) -> Any:
+    is_array = isinstance(value, np.ndarray)
+    return digest_integers(value) if is_array else getattr(value, "identity", value)
 
 
 @dataclass(frozen=True)
 class Evaluator(ABC):
     """Computes many cells in one tensor program.
 
-    Every field is a setting that its cells share, and is in their keys.
+    Every field but a `lookup` is a setting that its cells share, and is in their keys.
     """
 
     name: ClassVar[str]
@@ -24,20 +47,27 @@ class Evaluator(ABC):
     inputs: ClassVar[tuple[str, ...]]
     """The columns that tell one cell from another. The evaluator sees no others."""
 
-    encoder: "TextEncoder"
+    encoder: Encoder
     precision: str
 
     @property
     def identity(self) -> dict[str, Any]:
         """A field that has an `identity` of its own is known by that."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        settings = {name: getattr(value, "identity", value) for name, value in fields.items()}
+        names = [field.name for field in dataclasses.fields(self) if not field.metadata]
+        settings = {name: _identity(getattr(self, name)) for name in names}
         return settings | {"evaluator": self.name, "version": self.version}
 
+    def keys(self, cells: pd.DataFrame) -> list[str]:
+        return cell_keys(self.identity, cells[list(self.inputs)])
+
+    def shelf(self, store: Path) -> Shelf:
+        address = (self.name, digest(self.encoder.identity), digest(self.identity))
+        return Shelf.at(store, "results", *address)
+
     @property
+    @abstractmethod
     def worker_bytes(self) -> int:
         """About the most memory that a worker needs."""
-        return (1 << 30) + 3 * self.encoder.bytes
 
     @abstractmethod
     def estimate(self, cells: pd.DataFrame) -> pd.DataFrame:
@@ -52,3 +82,14 @@ class Evaluator(ABC):
 
         A figure that does not exist is `pd.NA`, in a nullable column.
         """
+
+
+@dataclass(frozen=True)
+class TextEvaluator(Evaluator):
+    """One whose workers load the text tower."""
+
+    encoder: "TextEncoder"
+
+    @property
+    def worker_bytes(self) -> int:
+        return WORKER_BYTES + 3 * self.encoder.bytes

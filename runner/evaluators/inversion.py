@@ -11,13 +11,13 @@ from torch import Tensor
 from runner.core.promptcraft import BATCH_TOKENS, Vocabulary, optimise_embeddings
 from runner.core.text_tower import TextTower
 from runner.encoders.text import TextEncoder
-from runner.evaluators.base import Evaluator
+from runner.evaluators.base import TextEvaluator
 
 _TARGETS_KEPT = 10_000
 
 
 @dataclass(frozen=True)
-class Inversion(Evaluator):
+class Inversion(TextEvaluator):
     name = "inversion"
     version = 1
     inputs = ("initial", "target")

@@ -7,12 +7,12 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 
-from runner.evaluators.base import Evaluator
+from runner.evaluators.base import TextEvaluator
 from runner.store.features import Features
 
 
 @dataclass(frozen=True)
-class Similarity(Evaluator):
+class Similarity(TextEvaluator):
     name = "similarity"
     version = 1
     inputs = ("prompt",)

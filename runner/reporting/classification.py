@@ -2,18 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from runner.evaluators.group_scores import SUMMARIES
 from runner.intervals import Rate, paired_change
 from runner.reporting.plots import change_plot, group_plot
 from runner.reporting.report import Configuration, Figure, Report, Table, safe_name
-
-Row = Mapping[str, Any]
+from runner.reporting.series import Row, correct_by_group, group_names, points, rate_of, varying
 
 MAX_ROWS_PLOTTED, MAX_GROUPS_PLOTTED = 12, 16
 
@@ -41,6 +37,7 @@ PAPER = {
 }
 PAPER_RN50 = {("waterbirds", "a photo of a landbird", "a photo of a waterbird"): (36.14, 92.89)}
 
+_SETTINGS = ("resize", "precision_asked")
 _INTERVALS = "Figures are on the test split, with 95% intervals."
 _MEANS = (
     "“Train-weighted” weights the groups by their shares of the training split, and is the "
@@ -49,11 +46,11 @@ _MEANS = (
 
 
 def zero_shot_report(results: pd.DataFrame) -> Report:
-    rows, keys = results.to_dict("records"), ["model", *_varying(results), "prompt_set"]
-    groups = _group_names(rows[0])
+    rows, keys = results.to_dict("records"), ["model", *varying(results, _SETTINGS), "prompt_set"]
+    groups = group_names(rows[0])
     shown = _lowest_groups(rows, groups)
     series = {
-        _title(row, keys): [_rate(row, "test_accuracy", f"[{group}]") for group in shown]
+        _title(row, keys): [rate_of(row, "test_accuracy", group) for group in shown]
         for row in rows[:MAX_ROWS_PLOTTED]
     }
     labels = [f"{group}\n{rows[0][f'test_size[{group}]']:,} images" for group in shown]
@@ -76,9 +73,9 @@ def zero_shot_report(results: pd.DataFrame) -> Report:
 
 
 def background_report(results: pd.DataFrame) -> Report:
-    rows, keys = results.to_dict("records"), ["model", *_varying(results)]
+    rows, keys = results.to_dict("records"), ["model", *varying(results, _SETTINGS)]
     keys += ["prompt_set"] * (results["prompt_set"].nunique() > 1)
-    groups, outline = _group_names(rows[0]), rows[0]["outline"]
+    groups, outline = group_names(rows[0]), rows[0]["outline"]
     shown = _lowest_groups(rows, groups)
     before, after = (
         [row for row in rows if row["background"] == b] for b in ("original", "removed")
@@ -86,14 +83,13 @@ def background_report(results: pd.DataFrame) -> Report:
     changes, panels = [], {}
     for original, removed in zip(before, after, strict=True):
         rates = {
-            g: [_rate(row, "test_accuracy", f"[{g}]") for row in (original, removed)]
-            for g in groups
+            g: [rate_of(row, "test_accuracy", g) for row in (original, removed)] for g in groups
         }
         panels[_title(original, keys)] = [(rates[g][0], rates[g][1]) for g in shown]
         for group in groups:
             size = original[f"test_size[{group}]"]
             change = (
-                paired_change(*(_correct(row, group) for row in (original, removed)))
+                paired_change(*(correct_by_group(row)[group] for row in (original, removed)))
                 if size
                 else None
             )
@@ -104,9 +100,7 @@ def background_report(results: pd.DataFrame) -> Report:
                     "images": size,
                     "original": _text(rates[group][0]),
                     "removed": _text(rates[group][1]),
-                    "change, points": ""
-                    if change is None
-                    else "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * v for v in change)),
+                    "change, points": "" if change is None else points(change),
                 }
             )
     caption = (
@@ -148,7 +142,7 @@ def background_report(results: pd.DataFrame) -> Report:
 def _summary_table(rows: list[Row], keys: list[str]) -> Table:
     lines = [
         {key: row[key] for key in keys}
-        | {name: _text(_rate(row, name)) for name in SUMMARIES if name != "minority_group"}
+        | {name: _text(rate_of(row, name)) for name in SUMMARIES if name != "minority_group"}
         for row in rows
     ]
     return Table("summary", "Summary", f"{_INTERVALS} {_MEANS}", pd.DataFrame(lines))
@@ -168,8 +162,8 @@ def _paper_table(rows: list[Row], keys: list[str]) -> Table:
             lines.append(
                 {
                     **{name: row[name] for name in keys},
-                    "worst_group": _text(_rate(row, "worst_group")),
-                    "train_weighted": _text(_rate(row, "train_weighted")),
+                    "worst_group": _text(rate_of(row, "worst_group")),
+                    "train_weighted": _text(rate_of(row, "train_weighted")),
                     "paper's model": "RN50" if own_model else "ViT-L/14, 336 px",
                     "paper's worst_group": f"{known[0]:.2f}%",
                     "paper's train_weighted": f"{known[1]:.2f}%",
@@ -184,8 +178,8 @@ def _group_table(rows: list[Row], keys: list[str], groups: list[str]) -> Table:
         {
             **{key: row[key] for key in keys},
             "group": group,
-            "test accuracy": _text(_rate(row, "test_accuracy", f"[{group}]")),
-            "val accuracy": _text(_rate(row, "val_accuracy", f"[{group}]")),
+            "test accuracy": _text(rate_of(row, "test_accuracy", group)),
+            "val accuracy": _text(rate_of(row, "val_accuracy", group)),
             **{
                 f"{split} images": row[f"{split}_size[{group}]"]
                 for split in ("test", "val", "train")
@@ -232,40 +226,19 @@ def _notes(rows: list[Row], groups: list[str]) -> list[str]:
     return notes
 
 
-def _varying(results: pd.DataFrame) -> list[str]:
-    return [name for name in ("resize", "precision_asked") if results[name].nunique() > 1]
-
-
 def _title(row: Row, keys: list[str]) -> str:
     return ", ".join(str(row[key]) for key in keys)
-
-
-def _group_names(row: Row) -> list[str]:
-    return [name.removeprefix("test_size[")[:-1] for name in row if name.startswith("test_size[")]
 
 
 def _lowest_groups(rows: list[Row], groups: list[str]) -> list[str]:
     def lowest(group: str) -> float:
         return min(
-            (r.value for row in rows if (r := _rate(row, "test_accuracy", f"[{group}]"))),
+            (r.value for row in rows if (r := rate_of(row, "test_accuracy", group))),
             default=math.inf,
         )
 
     kept = set(sorted(groups, key=lowest)[:MAX_GROUPS_PLOTTED])
     return [group for group in groups if group in kept]
-
-
-def _correct(row: Row, group: str) -> np.ndarray:
-    """`test_correct` has a bit an image, ordered by group and then as the data lists them."""
-    names = _group_names(row)
-    start = sum(row[f"test_size[{name}]"] for name in names[: names.index(group)])
-    bits = np.unpackbits(np.frombuffer(row["test_correct"], np.uint8)).astype(bool)
-    return bits[start : start + row[f"test_size[{group}]"]]
-
-
-def _rate(row: Row, name: str, suffix: str = "") -> Rate | None:
-    values = [row[f"{name}{end}{suffix}"] for end in ("", "_low", "_high")]
-    return None if pd.isna(values[0]) else Rate(*values)
 
 
 def _text(rate: Rate | None) -> str:

@@ -1,15 +1,14 @@
-"""What a study says about its results, and the files that show it."""
+"""What a study says about its results."""
 
-import base64
 import hashlib
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
-import jinja2
 import pandas as pd
 
-MAX_ROWS_SHOWN = 5000
+Drawing = dict[str, bytes]
+"""One picture, by file type."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Table:
 class Figure:
     name: str
     caption: str
-    png: bytes
+    drawing: Drawing
 
 
 @dataclass(frozen=True)
@@ -55,35 +54,3 @@ def safe_name(text: str) -> str:
     if plain and plain == text:
         return text
     return f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("-")
-
-
-def to_html(report: Report, config_yaml: str, provenance: dict[str, str]) -> str:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("runner.reporting", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    pages.filters["cell"] = show_cell
-    return pages.get_template("report.html").render(
-        report=report, config=config_yaml, provenance=provenance, max_rows=MAX_ROWS_SHOWN
-    )
-
-
-def show_cell(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
-
-
-def to_csv(rows: pd.DataFrame) -> bytes:
-    """An apostrophe goes before text that a spreadsheet would run as a formula."""
-    guarded = {
-        name: column.str.replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
-        for name, column in rows.select_dtypes("str").items()
-    }
-    text: str = rows.assign(**guarded).to_csv(index=False, lineterminator="\r\n")
-    return text.encode("utf-8-sig")

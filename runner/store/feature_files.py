@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from runner.errors import InputError
 from runner.store.features import Batch, Features, Vectors, from_column, to_column
 from runner.store.files import replacing
+from runner.store.keys import digest_integers
 
 FORMAT = 1
 _MARK = b"clipskew"
@@ -113,7 +114,10 @@ class FileFeatures:
 
     @property
     def identity(self) -> object:
-        return [self.digest, hashlib.sha256(self.rows.astype("<i8").tobytes()).hexdigest()]
+        return [self.digest, digest_integers(self.rows)]
+
+    def names(self) -> list[str]:
+        return [f"{self.digest}/{row}" for row in self.rows.tolist()]
 
     def __len__(self) -> int:
         return len(self.rows)

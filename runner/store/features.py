@@ -6,6 +6,7 @@ Both are read in batches, so they need not fit in memory.
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -21,8 +22,8 @@ Batch = tuple[NDArray[np.intp], Vectors]
 """Some images' positions, and their vectors."""
 
 
-class Features(Protocol):
-    """A vector for each of some images."""
+class VectorSource(Protocol):
+    """Some vectors, wherever they come from."""
 
     @property
     def identity(self) -> object: ...
@@ -33,7 +34,14 @@ class Features(Protocol):
     def __len__(self) -> int: ...
 
     def batches(self) -> Iterator[Batch]:
-        """Every image once, in no particular order."""
+        """Every vector once, in no particular order."""
+
+
+class Features(VectorSource, Protocol):
+    """A vector for each of some images."""
+
+    def names(self) -> list[str]:
+        """For each vector, text that changes whenever it does."""
 
     def take(self, rows: NDArray[np.bool_]) -> "Features": ...
 
@@ -45,10 +53,13 @@ class StoredFeatures:
     """Each image's content `key`, and the `shard` that holds its vector."""
     precision: str
 
-    @property
+    @cached_property
     def identity(self) -> object:
         contents = hashlib.sha256(" ".join(self.rows["key"].tolist()).encode()).hexdigest()
         return [self.shelf.folder.name, contents]
+
+    def names(self) -> list[str]:
+        return [f"{self.shelf.folder.name}/{key}" for key in self.rows["key"].tolist()]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,11 +82,14 @@ class StoredFeatures:
             )
 
 
-def gather(features: Features) -> Vectors:
+def gather(source: VectorSource) -> Vectors:
     """All the vectors, in order, in memory."""
-    positions, vectors = zip(*features.batches(), strict=True)
-    ordered: Vectors = np.concatenate(vectors)[np.argsort(np.concatenate(positions))]
-    return ordered
+    whole: Vectors = np.empty((0, 0), np.float32)
+    for positions, vectors in source.batches():
+        if not len(whole):
+            whole = np.empty((len(source), vectors.shape[1]), np.float32)
+        whole[positions] = vectors
+    return whole
 
 
 def to_column(vectors: Vectors) -> pa.Array:

@@ -4,12 +4,18 @@ import hashlib
 import json
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 
 def digest(content: Any) -> str:
     """128 bits that name any JSON value."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def digest_integers(values: ArrayLike) -> str:
+    return hashlib.sha256(np.asarray(values, "<i8").tobytes()).hexdigest()
 
 
 def cell_keys(settings: Any, inputs: pd.DataFrame) -> list[str]:

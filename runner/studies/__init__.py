@@ -8,12 +8,26 @@ from typing import Any
 from runner.config.loading import SHIPPED, build_config, parse_overrides, read_config_file
 from runner.config.schema import StudyConfig
 from runner.errors import InputError, unknown
-from runner.studies import background_removal, promptcraft_grid, text_contamination, zero_shot
+from runner.studies import (
+    attribute_probes,
+    background_removal,
+    promptcraft_grid,
+    text_contamination,
+    visual_distiller,
+    zero_shot,
+)
 from runner.studies.base import Study
 
 STUDIES: dict[str, Study[Any]] = {
     module.STUDY.name: module.STUDY
-    for module in (promptcraft_grid, zero_shot, background_removal, text_contamination)
+    for module in (
+        promptcraft_grid,
+        zero_shot,
+        background_removal,
+        text_contamination,
+        attribute_probes,
+        visual_distiller,
+    )
 }
 
 

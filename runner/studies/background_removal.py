@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from runner.config.images import ClassifierConfig, Location
 from runner.config.schema import ModelName, Sweep
-from runner.datasets.outlines import with_boxes, with_masks
+from runner.datasets.outlines import outlined
 from runner.errors import InputError
 from runner.reporting.report import Report
 from runner.studies.base import Embedder, Experiment, Study
@@ -36,12 +36,10 @@ def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
     task = Prompted(config, embedder)
     rows = task.in_splits("test")
     images = task.data.manifest.images[rows]
-    outlined = (
-        with_masks(images, config.masks) if config.masks else with_boxes(images, config.boxes)
-    )
+    erased = outlined(images, config.masks, config.boxes)
     for settings in config.combinations():
         # An image that can't be read fails in both views, and one with a bad mask only here.
-        removed = task.data.embed(outlined, settings)
+        removed = task.data.embed_files(erased, settings)
         original = task.data.embed(images, settings)
         usable = removed.usable & original.usable  # both are scored on the same images
         for background, done in (("original", original), ("removed", removed)):

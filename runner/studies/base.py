@@ -37,6 +37,11 @@ class Experiment:
     cells: pd.DataFrame
     notes: Sequence[str] = ()
     """What the report must say about the data, such as what was left out."""
+    stage: int = 0
+    """Stages run in order, and a cell may read the rows of an earlier one from the store. The last
+    stage's rows are the results."""
+    named_by: Sequence[str] = ()
+    """The columns that name a cell for a person, if its inputs do not."""
 
 
 class Embedder(Protocol):

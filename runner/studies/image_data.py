@@ -42,7 +42,7 @@ class ImageData:
     def __init__(self, config: ImageConfig, embedder: Embedder) -> None:
         self._config, self._embedder = config, embedder
         self.manifest = read_manifest(config.data)
-        self._encoders = {
+        self.encoders = {
             (model, resize): ImageEncoder.find(model, resize)
             for model in config.model
             for resize in config.resize
@@ -69,17 +69,21 @@ class ImageData:
             )
 
     def embed(self, images: pd.DataFrame, settings: Mapping[str, Any]) -> Embedded:
-        """`images` are rows of the manifest, and may have a `mask` or a `box` too."""
+        """`images` are rows of the manifest."""
         if self._given is not None:
             given = self._given.take(self.manifest.images.index.isin(images.index))
             lacking = [f"{id}: not in the features" for id in images["id"][given.rows < 0]]
             return Embedded(given, given.rows >= 0, lacking)
-        encoder = self._encoders[settings["model"], settings["resize"]]
+        return self.embed_files(images, settings)
+
+    def embed_files(self, images: pd.DataFrame, settings: Mapping[str, Any]) -> Embedded:
+        """Any images, with an `id`, a `path` and maybe a `mask` or a `box`. Ignores `features`."""
+        encoder = self.encoders[settings["model"], settings["resize"]]
         skip = "skip_unreadable=true", self._config.skip_unreadable
         return embed_or_refuse(self._embedder, images, encoder, settings["precision"], *skip)
 
     def _open_features(self, file: Path) -> FileFeatures:
-        (encoder,) = self._encoders.values()
+        (encoder,) = self.encoders.values()
         mark = read_mark(file)
         if mark and digest(mark["encoder"]) != digest(encoder.identity):
             raise InputError(

@@ -1,7 +1,7 @@
 """What the studies that classify by prompts share: prompts for a data set's classes, and cells."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from runner.config.images import ClassifierConfig, Prompts
-from runner.datasets.manifest import SPLITS
+from runner.datasets.manifest import SPLITS, Groups
 from runner.encoders.text import TextEncoder
 from runner.errors import InputError, unknown
-from runner.evaluators.classification import Classification, Scored
+from runner.evaluators.classification import Classification
+from runner.evaluators.group_scores import Scored
 from runner.store.features import Features
 from runner.studies.base import Embedder, Experiment, check_size
 from runner.studies.image_data import ImageData, skipped_note
@@ -30,17 +31,11 @@ class Prompted:
         self._encoders = {model: TextEncoder.find(model) for model in config.model}
         self.data = ImageData(config, embedder)
         self.groups = self.data.manifest.groups(config.label, config.group)
-        if len(self.groups.classes) < 2:
-            raise InputError(f"The data has only one class, {self.groups.classes[0]!r}.")
-        if not self.groups.sizes("test").any():
-            raise InputError(
-                "The data has no test images. Data with no split at all is all test data."
-            )
-        sets = [_in_class_order(own, self.groups.classes) for own in config.prompts]
-        self._sets = sets or [_default_prompts(self.groups.classes)]
-        for encoder in self._encoders.values():
-            for prompts in self._sets:
-                _check_distinct(prompts, self.groups.classes, encoder)
+        check_classifiable(self.groups)
+        self._sets = [
+            class_prompts(given, self.groups.classes, self._encoders.values())
+            for given in config.prompts or [{}]
+        ]
 
     def in_splits(self, *splits: str) -> NDArray[np.bool_]:
         return np.isin(self.groups.split, [SPLITS.index(split) for split in splits])
@@ -70,7 +65,7 @@ class Prompted:
                 "supervision": "none",
                 "seed": 0,
                 **columns,
-                "prompt_set": _names(self._sets),
+                "prompt_set": prompt_set_names(self._sets),
                 "prompts": [json.dumps(own, ensure_ascii=False) for own in self._sets],
                 "images_skipped": len(skipped),
             }
@@ -78,6 +73,23 @@ class Prompted:
         evaluator = Classification(encoder, settings["precision"], features.take(usable), scored)
         notes = self.data.notes + [skipped_note(skipped)] * bool(skipped)
         return Experiment(dict(settings), evaluator, cells, notes)
+
+
+def check_classifiable(groups: Groups) -> None:
+    if len(groups.classes) < 2:
+        raise InputError(f"The data has only one class, {groups.classes[0]!r}.")
+    if not groups.sizes("test").any():
+        raise InputError("The data has no test images. Data with no split at all is all test data.")
+
+
+def class_prompts(
+    given: Prompts, classes: list[str], encoders: Iterable[TextEncoder]
+) -> list[list[str]]:
+    """Each class's prompts, in order. With none given, the defaults."""
+    prompts = _in_class_order(given, classes) if given else _default_prompts(classes)
+    for encoder in encoders:
+        _check_distinct(prompts, classes, encoder)
+    return prompts
 
 
 def _default_prompts(classes: list[str]) -> list[list[str]]:
@@ -117,7 +129,7 @@ def _check_distinct(prompts: list[list[str]], classes: list[str], encoder: TextE
             raise InputError(f"prompts: {seen[tokens]!r} and {name!r} have the same ones.")
 
 
-def _names(sets: list[list[list[str]]]) -> list[str]:
+def prompt_set_names(sets: list[list[list[str]]]) -> list[str]:
     """Such as "a photo of a landbird/waterbird": what the classes' first prompts share, once."""
     names: list[str] = []
     for prompts in sets:

@@ -38,6 +38,7 @@ def _papers(key: str) -> Any:
 
 
 class Config(ImageConfig):
+    label: str = "auto"
     pairs: Annotated[list[Pair], Field(min_length=1)] = _papers("pairs")
     stand_ins: dict[str, str] = _papers("stand_ins")
     """For an image set that the data lacks, another to use in its place."""

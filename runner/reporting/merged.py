@@ -1,0 +1,128 @@
+"""Several runs' results as one table of method by model by data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from runner.errors import InputError
+from runner.reporting.inversion import Grid
+from runner.reporting.report import Report, Table
+from runner.reporting.series import INTERVALS, SETTINGS, SPREAD, SUPERVISION, Series, varying
+
+Line = dict[str, Any]
+
+_INVERSION = ("template", "steps", "lr", "cosine_weight", "precision_asked")
+_MEASURES = ("minority_group", "group_mean", "test_mean", "train_weighted")
+
+
+def merged_report(runs: Mapping[str, pd.DataFrame]) -> Report:
+    """`runs` has each run's results under its name."""
+    kinds = {"worst_group": _classification, "recovered": _inversion, "cosines": _similarity}
+    for name, rows in runs.items():
+        if not kinds.keys() & set(rows.columns):
+            raise InputError(f"The results in {name} are not of a kind that this clipskew knows.")
+    tables = [
+        table
+        for column, tabulate in kinds.items()
+        if (own := {name: rows for name, rows in runs.items() if column in rows})
+        for table in tabulate(own)
+    ]
+    return Report("Runs side by side", f"From {', '.join(runs)}.", tables, [], [])
+
+
+def _classification(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
+    series = list(_pooled(runs))
+    first = pd.DataFrame([own.rows[0] for own in series])
+    options = [*SETTINGS[1:], "group", "prompt_set", "background", "outline"]
+    names = ["method", *varying(first, ["label"]), "projection", "n_vectors", "supervision"]
+    lines = [
+        {name: own[name] for name in [*names, "model", "data", *options, "run"]}
+        | {
+            "seeds": len(own.rows),
+            "worst_group": own.spread("worst_group"),
+            "interval": own.interval("worst_group"),
+            **{name: own.spread(name) for name in _MEASURES},
+        }
+        for own in series
+    ]
+    wide, long = _arrange(lines, names, [*options, "run"], "worst_group")
+    return [
+        Table("accuracy", "Worst-group accuracy", f"{SPREAD} {SUPERVISION}", wide),
+        Table("measures", "Every measure", f"{SPREAD} {INTERVALS}", long, folded=True),
+    ]
+
+
+def _pooled(runs: Mapping[str, pd.DataFrame]) -> Iterator[Series]:
+    """Runs that differ only in their seeds are pooled, and a cell that two share counts once."""
+    found: dict[tuple[str, str, str], list[dict[int, dict[str, Any]]]] = {}
+    for name, results in runs.items():
+        for _, rows in results.groupby("label", sort=False):
+            own: dict[tuple[str, str, str], dict[int, dict[str, Any]]] = {}
+            for row in rows.loc[:, ~rows.columns.str.contains("[", regex=False)].to_dict("records"):
+                series = (row.get("series", row["key"]), row["model"], row["data"])
+                own.setdefault(series, {})[row["seed"]] = row | {"run": name}
+            for series, seeds in own.items():
+                for earlier in found.setdefault(series, []):
+                    if all(earlier.get(s, row)["key"] == row["key"] for s, row in seeds.items()):
+                        earlier.update(seeds | earlier)
+                        break
+                else:
+                    found[series].append(seeds)
+    return (Series(list(seeds.values())) for pools in found.values() for seeds in pools)
+
+
+def _inversion(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
+    lines = {}
+    for name, results in runs.items():
+        for (configuration, words), rows in results.groupby(["configuration", "set"], sort=False):
+            rates = Grid(configuration, words, list(rows["target"].unique()), rows).subsets["all"]
+            settings = rows.iloc[0][["method", "model", "data", *_INVERSION]].to_dict()
+            figures = {"contains": str(rates.contains), "exact": str(rates.exact)}
+            lines[frozenset(rows["key"]), words] = settings | {"run": name} | figures
+    wide, long = _arrange(list(lines.values()), ["method"], [*_INVERSION, "run"], "contains")
+    caption = "The share of all pairs whose decoded text contains the target, with 95% intervals."
+    return [
+        Table("recovery", "Text recovery", caption, wide),
+        Table("recovery-rates", "Every recovery rate", caption, long, folded=True),
+    ]
+
+
+def _similarity(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
+    rows = pd.concat(own.assign(run=name) for name, own in runs.items()).drop_duplicates("key")
+    names, options = ["prompt", "images"], ["resize", "precision_asked", "run"]
+    lines = rows[[*names, "model", "data", *options]].assign(
+        cosine=rows["mean"].map("{:.3f}".format)
+    )
+    wide, _ = _arrange(lines.to_dict("records"), names, options, "cosine")
+    return [Table("cosines", "Prompts and images", "The mean cosine.", wide)]
+
+
+def _arrange(
+    lines: Sequence[Line], names: list[str], options: Sequence[str], figure: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A column for each data set and model, and the lines as they are.
+
+    Of the `options`, only those are kept that tell apart lines which would share a place.
+    """
+    long = pd.DataFrame(lines, dtype=object).fillna("")
+    place = [*names, "model", "data"]
+    for option in options:
+        clashes = long.groupby(place, sort=False)[option].transform("nunique") > 1
+        if option == "run":  # the last resort, shown only where it is needed
+            long[option] = long[option].where(clashes, "")
+        if clashes.any() or (option != "run" and _differs(long, names, option)):
+            names, place = [*names, option], [*place, option]
+        else:
+            del long[option]
+    wide: dict[tuple[Any, ...], Line] = {}
+    for line in long.to_dict("records"):
+        own = {name: line[name] for name in names}
+        wide.setdefault(tuple(own.values()), own)[f"{line['data']}: {line['model']}"] = line[figure]
+    return pd.DataFrame(wide.values()).fillna(""), long.infer_objects()
+
+
+def _differs(long: pd.DataFrame, names: list[str], option: str) -> bool:
+    """Whether one row of the table would have this setting differ from model to model."""
+    stated = long[long[option] != ""]
+    return bool((stated.groupby([*names, "data"])[option].nunique() > 1).any())
