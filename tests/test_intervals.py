@@ -3,15 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy.special import expit
+from scipy.special import expit, ndtri
 from scipy.stats import binomtest
 
 from runner.intervals import (
     effect_size,
     grid_rate,
+    mean_over_seeds,
     paired_change,
     weighted_rate,
     wilson,
+    worst_change,
     worst_rate,
 )
 
@@ -79,3 +81,67 @@ def test_the_effect_size_covers_with_unequal_spreads():
 
     assert 0.93 < coverage(draw, 3 / np.sqrt(2.5)) < 0.97
     assert effect_size(np.ones(5), np.ones(5)) is None
+
+
+def simulated_runs(rng, accuracies, sizes, seeds, wobble):
+    """For each side, arrays of seeds by images. Hard images are mostly hard for every run."""
+    difficulty = [rng.standard_normal(size) for size in sizes]
+    return [
+        [
+            0.9 * own + 0.19**0.5 * rng.standard_normal((seeds, len(own))) < ndtri(rate)[:, None]
+            for own, rate in zip(difficulty, true_rates(rng, side, seeds, wobble).T, strict=True)
+        ]
+        for side in accuracies
+    ]
+
+
+def true_rates(rng, accuracies, seeds, wobble):
+    return np.clip(accuracies + wobble * rng.standard_normal((seeds, len(accuracies))), 0.01, 0.99)
+
+
+SITUATIONS = {
+    "one clear worst group": ([0.5, 0.9, 0.95], [0.6, 0.9, 0.95], [300, 300, 300], 0.02),
+    "all tied, before": ([0.8] * 6, [0.8, *[0.97] * 5], [100] * 6, 0.0),
+    "all tied, after": ([0.8, *[0.97] * 5], [0.8] * 6, [100] * 6, 0.0),
+    "the worst group changes with the draw": ([0.7, 0.7], [0.75, 0.75], [600, 600], 0.1),
+    "a tiny group": ([0.4, 0.9], [0.85, 0.85], [8, 500], 0.03),
+}
+
+
+@pytest.mark.parametrize("name", SITUATIONS)
+def test_intervals_over_seeds_cover(name):
+    *sides, sizes, wobble = SITUATIONS[name]
+    rng, trials, covered, widths = np.random.default_rng(0), 150, np.zeros(3), []
+    old, new = (true_rates(rng, side, 100_000, wobble).min(1) for side in sides)
+    for trial in range(trials):
+        before, after = simulated_runs(rng, sides, sizes, 5, wobble)
+        rates = [worst_rate([own[s].sum() for own in after], sizes) for s in range(5)]
+        checks = [
+            (change := worst_change(before, after), new.mean() - old.mean()),
+            (mean_over_seeds(rates), new.mean()),
+            (mean_over_seeds(rates, one_more=True), new[trial]),
+        ]
+        covered += [interval.low <= truth <= interval.high for interval, truth in checks]
+        widths.append(change.high - change.low)
+    assert (covered / trials >= 0.92).all(), covered / trials
+    assert np.mean(widths) < (0.8 if name == "a tiny group" else 0.4)
+
+
+def test_the_naive_bootstrap_would_not_cover_there():
+    *sides, sizes, wobble = SITUATIONS["all tied, after"]
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(150):
+        runs, picks = (
+            simulated_runs(rng, sides, sizes, 1, wobble),
+            rng.integers(100, size=(200, 100)),
+        )
+        old, new = (np.min([own[0][picks].mean(1) for own in side], axis=0) for side in runs)
+        covered += np.quantile(new - old, 0.025) <= 0 <= np.quantile(new - old, 0.975)
+    assert covered / 150 < 0.88
+
+
+def test_pairing_finds_a_change_that_separate_intervals_would_miss():
+    before = np.random.default_rng(0).random((1, 500)) < 0.6
+    after = before | (np.arange(500) < 40)
+    assert worst_change([before], [after]).low > 0
+    assert wilson(before.mean(), 500).high > wilson(after.mean(), 500).low

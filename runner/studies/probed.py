@@ -215,9 +215,10 @@ class _Heads:
             draws = draws if line.drawn_from else {0: first}
         else:
             # Refitting gives each seed its own training vectors, which `drawn_from` stands for.
-            recipe = [self.settings.get(k) for k in ("lr", "epochs", "batch_size", "refit")]
-            refits = self.settings.get("refit") and line.drawn_from
-            trained_as = digest([recipe, "" if refits else self.recipes[first.trained_on]])
+            refit = self.settings.get("refit", False)
+            recipe = [self.settings[name] for name in ("lr", "epochs", "batch_size")]
+            vectors = "" if refit and line.drawn_from else self.recipes[first.trained_on]
+            trained_as = digest([recipe, refit, vectors])
         source = line.drawn_from or (first.span and first.span.identity)
         series = digest([method, trained_as, line.projection, line.n_vectors, source])
         for seed, draw in draws.items():
