@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import signal
 import socket
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from runner.errors import InputError, RunError
 if TYPE_CHECKING:
     from runner.execution.session import Session
     from runner.execution.work import Work
-    from runner.pipeline import Finished
+    from runner.publishing import Finished
     from runner.reporting.report import Report
 
 app = typer.Typer(
@@ -30,6 +31,8 @@ app = typer.Typer(
 
 data_app = typer.Typer(help="Get and check data sets.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(data_app, name="data")
+store_app = typer.Typer(help="Look after the store.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(store_app, name="store")
 
 Data = Annotated[
     str,
@@ -46,6 +49,8 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the cells to compute and to reuse, and stop.")
 ]
 Recompute = Annotated[bool, typer.Option("--recompute", help="Compute stored cells again too.")]
+Kind = Annotated[str | None, typer.Option(help="Only features, results or runs.")]
+Model = Annotated[str | None, typer.Option(help="Only this model's.")]
 
 MAX_LINES = 40
 
@@ -112,8 +117,7 @@ def report(
     from runner.merge import merge
 
     with _exit_statuses():
-        merged, output = merge(runs, out)
-        _print_report(merged, str(output.path))
+        _print_report(*merge(runs, out))
 
 
 @data_app.command()
@@ -145,31 +149,89 @@ def download(
 ) -> None:
     """Download a data set, check it, and print its folder."""
     from runner.datasets.download import download
-    from runner.store.files import local_folder, store_folder
+    from runner.store.places import lasting_folder, local_part, store_location
 
     with _exit_statuses():
-        print(download(name, local_folder(out, "--out") if out else store_folder() / "data"))
+        if out and "://" in out:
+            raise InputError("--out must be a local folder. Copy the data to S3 from there.")
+        folder = (
+            Path(lasting_folder(out, "--out")) if out else local_part(store_location()) / "data"
+        )
+        print(download(name, folder))
+
+
+@store_app.command("list")
+def list_store(kind: Kind = None, model: Model = None) -> None:
+    """Show the features, results and runs that the store holds, with their sizes."""
+    from runner.store.inventory import as_text, choose, inventory
+    from runner.store.places import store_location
+
+    with _exit_statuses():
+        print(store := store_location())
+        print(as_text(choose(inventory(store), [], kind, model)))
+
+
+@store_app.command()
+def rebuild(
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="An id from `store list`, or a run's folder.")
+    ],
+    out: Out = None,
+) -> None:
+    """Make a past run's report and MLflow record again. It needs neither data nor compute."""
+    from runner.rebuild import rebuild
+
+    with _exit_statuses():
+        _print_result(rebuild(run, out))
+
+
+@store_app.command()
+def remove(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="From `store list`.")
+    ] = None,
+    kind: Kind = None,
+    model: Model = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    """Remove the features, results or runs that meet every condition given, after asking."""
+    from runner import locations
+    from runner.store.inventory import as_text, choose, inventory
+    from runner.store.places import store_location
+
+    with _exit_statuses():
+        if not (ids or kind or model):
+            raise InputError(
+                "Say what to remove: ids from `clipskew store list`, --kind or --model."
+            )
+        if not (chosen := choose(inventory(store := store_location()), ids or [], kind, model)):
+            raise InputError(f"Nothing in {store} meets these conditions.")
+        print(as_text(chosen))
+        if not yes:
+            typer.confirm(f"Remove these from {store} for good?", abort=True)
+        for item in chosen:
+            locations.remove_folder(item.folder)
+        print("Removed.")
 
 
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve the MLflow UI for the store's runs, on loopback."""
-    from runner import tracking
-    from runner.store.files import store_folder
+    from runner.store.places import store_location
+    from runner.tracking import server
 
     with _exit_statuses():
-        store = store_folder()
-        uri = tracking.tracking_uri(store)
+        store = store_location()
+        uri = server.tracking_uri(store)
         if uri.startswith("http"):
-            print(f"Runs go to the MLflow server at {tracking.without_credentials(uri)}")
+            print(f"Runs go to the MLflow server at {server.without_credentials(uri)}")
             return
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 raise InputError(f"Port {port} is in use. Choose another with --port.")
-        store.mkdir(parents=True, exist_ok=True)
         address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
         print(f"MLflow UI: {address}  (Ctrl-C stops it)", flush=True)
-        command, environment = tracking.ui_command(store, port)
+        command, environment = server.ui_command(store, port)
         os.execve(command[0], command, environment)
 
 
@@ -228,6 +290,8 @@ def _exit_statuses() -> Iterator[None]:
     log = logging.getLogger("runner")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
+    # Slurm, Kubernetes and `ray job stop` end a job with SIGTERM.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     except BrokenPipeError:
@@ -238,11 +302,13 @@ def _exit_statuses() -> Iterator[None]:
     except KeyboardInterrupt:
         log.error("Interrupted. Finished shards are stored, and the same command resumes.")
         raise typer.Exit(1) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _print_plan(works: Sequence["Work"], session: "Session") -> None:
     """A line for each cell, so that it can be searched, and then the totals."""
-    from runner.execution.work import count_by_stage
+    from runner.execution.work import count_by_unit
 
     for work in works:
         for cell, missing in zip(work.describe(work.cells), work.is_missing, strict=True):
@@ -253,7 +319,7 @@ def _print_plan(works: Sequence["Work"], session: "Session") -> None:
         print(
             f"{images} images: {session.images_embedded} to read, {session.images_reused} to reuse."
         )
-    for unit, (to_compute, to_reuse) in count_by_stage(works).items():
+    for unit, (to_compute, to_reuse) in count_by_unit(works).items():
         print(f"{to_compute + to_reuse} {unit}: {to_compute} to compute, {to_reuse} to reuse.")
 
 

@@ -1,41 +1,32 @@
 """`clipskew report`: finished runs, side by side."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-import pandas as pd
-import pyarrow as pa
 import yaml
 
-from runner import provenance
+from runner import locations, provenance
 from runner.errors import InputError
-from runner.output import RESULTS, SUMMARY, OutputFolder
+from runner.output import OutputFolder
 from runner.reporting.files import report_files
 from runner.reporting.merged import merged_report
 from runner.reporting.report import Report
-from runner.store.files import local_folder, store_folder
 from runner.store.keys import digest
+from runner.store.places import store_location
+from runner.store.records import RESULTS, Record
 
 
-def merge(folders: Sequence[str], out: str | None) -> tuple[Report, OutputFolder]:
-    paths = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
-    default = store_folder() / "reports" / digest(list(map(str, paths)))[:8]
-    output = OutputFolder(local_folder(out or default, "--out"))
-    if (output.path / RESULTS).exists():
+def merge(runs: Sequence[str], out: str | None) -> tuple[Report, str]:
+    """The report, and the folder that it was written to."""
+    store = store_location()
+    records = {record.folder: record for record in (Record.find(store, run) for run in runs)}
+    output = OutputFolder(out or f"{store}/reports/{digest(list(records))[:8]}")
+    if locations.is_file(f"{output.path}/{RESULTS}"):
         raise InputError(f"{output.path} holds a run's results. Choose another --out.")
-    short = len({path.name for path in paths}) == len(paths)
+    names = list(map(locations.name, records))
+    names = names if len(set(names)) == len(names) else list(records)
     report = merged_report(
-        {path.name if short else str(path): read_results(path) for path in paths}
+        {n: r.results()[0] for n, r in zip(names, records.values(), strict=True)}
     )
-    runs = yaml.safe_dump({"runs": list(map(str, paths))}, allow_unicode=True)
-    output.replace(report_files(report, runs, {"commit": provenance.commit()}))
-    return report, output
-
-
-def read_results(folder: Path) -> pd.DataFrame:
-    if not (folder / SUMMARY).is_file():
-        raise InputError(f"{folder} is not a finished run: it has no {SUMMARY}.")
-    try:
-        return pd.read_parquet(folder / RESULTS, page_checksum_verification=True)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"Can't read {folder / RESULTS}: {error}") from error
+    sources = yaml.safe_dump({"runs": list(records)}, allow_unicode=True)
+    output.replace(report_files(report, sources, {"commit": provenance.commit()}))
+    return report, output.path

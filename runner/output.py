@@ -5,58 +5,73 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from runner import locations
 from runner.datasets.own import LEDGER
 from runner.errors import InputError
-from runner.store.files import write_atomically
-
-RESULTS, SUMMARY = "results.parquet", "summary.json"
+from runner.store.places import check_writable, lasting_folder
+from runner.store.records import SUMMARY
 
 
 class OutputFolder:
     """A hidden ledger holds the checksums of what we wrote, and is saved before the files are."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, location: str | Path) -> None:
+        self.path = lasting_folder(location, "--out")
         self._ours: dict[str, list[str]] = {}
-        if (path / LEDGER).exists():
+        if locations.is_file(ledger := self._at(LEDGER)):
             try:
-                self._ours = json.loads((path / LEDGER).read_bytes())["files"]
+                self._ours = json.loads(locations.read_bytes(ledger))["files"]
             except (ValueError, KeyError) as error:
-                raise InputError(f"{path / LEDGER} is damaged. Choose another --out.") from error
+                raise InputError(f"{ledger} is damaged. Choose another --out.") from error
+
+    def check_writable(self) -> None:
+        check_writable(self.path)
 
     def check(self, names: Iterable[str]) -> None:
-        for name in names:
-            file = self.path / name
-            blocked = file.parent.exists() and not file.parent.is_dir()
-            if blocked or (file.exists() and not self._is_ours(name)):
+        for name, checksum in self._checksums(names).items():
+            if checksum not in self._ours.get(name, []):
                 raise InputError(
-                    f"{file.parent if blocked else file} was not written by clipskew, or has been "
-                    "edited since. Move it, or choose another --out."
+                    f"{self._at(name)} was not written by clipskew, or has been edited since. Move "
+                    "it, or choose another --out."
                 )
 
     def replace(self, files: Mapping[str, bytes]) -> None:
         """Put `files` in the place of the last run's. The folder has no summary until `finish`."""
         self.check(files)
-        for name in sorted(self._ours, key=lambda name: name != SUMMARY):
-            if name not in files and self._is_ours(name):
-                (self.path / name).unlink()
+        ours = {n: [c] for n, c in self._checksums(self._ours).items() if c in self._ours[n]}
+        for name in sorted(ours.keys() - files.keys(), key=lambda name: name != SUMMARY):
+            locations.remove(self._at(name))
+            del ours[name]
+        self._ours = ours
         self._write(files)
 
-    def finish(self, summary: Mapping[str, object]) -> None:
-        self._write({SUMMARY: json.dumps(summary, indent=2, ensure_ascii=False).encode() + b"\n"})
+    def finish(self, summary: bytes) -> None:
+        self._write({SUMMARY: summary})
 
     def _write(self, files: Mapping[str, bytes]) -> None:
         # If we are killed midway, each file is either its old or its new self. Both are ours.
-        present = {name: [self._checksum(name)] for name in self._ours if self._is_ours(name)}
         for name, content in files.items():
-            present.setdefault(name, []).append(hashlib.sha256(content).hexdigest())
-        self._ours = present
-        write_atomically(self.path / LEDGER, json.dumps({"format": 1, "files": present}).encode())
-        for name, content in files.items():
-            write_atomically(self.path / name, content)
+            self._ours.setdefault(name, []).append(hashlib.sha256(content).hexdigest())
+        ledger = json.dumps({"format": 1, "files": self._ours}).encode()
+        locations.write_bytes(self._at(LEDGER), ledger)
+        locations.in_parallel(
+            lambda name: locations.write_bytes(self._at(name), files[name]), files
+        )
 
-    def _is_ours(self, name: str) -> bool:
-        return (self.path / name).is_file() and self._checksum(name) in self._ours.get(name, [])
+    def _checksums(self, names: Iterable[str]) -> dict[str, str]:
+        """Of those that are there. Anything else in a file's way matches no checksum."""
 
-    def _checksum(self, name: str) -> str:
-        return hashlib.sha256((self.path / name).read_bytes()).hexdigest()
+        def checksum(name: str) -> tuple[str, str | None]:
+            try:
+                return name, hashlib.sha256(locations.read_bytes(self._at(name))).hexdigest()
+            except FileNotFoundError:
+                return name, None
+            except IsADirectoryError:
+                return name, "a folder"
+            except NotADirectoryError:
+                return locations.parent(name), "a file"
+
+        return {name: own for name, own in locations.in_parallel(checksum, names) if own}
+
+    def _at(self, name: str) -> str:
+        return locations.join(self.path, name)

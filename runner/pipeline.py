@@ -1,39 +1,30 @@
 """A run, from top to bottom: config → cells → the missing ones → store → files → MLflow."""
 
-import hashlib
 import logging
-import platform
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
-from runner import provenance, tracking
+from runner import locations
 from runner.errors import InputError, RunError
 from runner.execution.session import Session
-from runner.execution.work import Work, count_by_stage, count_cells, final
-from runner.output import RESULTS, SUMMARY, OutputFolder
-from runner.reporting.files import PAGE, report_files
-from runner.reporting.report import Report
-from runner.store.files import local_folder, store_folder
-from runner.store.keys import digest
+from runner.execution.work import Work, count_by_unit, count_cells, final, refresh
+from runner.output import OutputFolder
+from runner.publishing import Computed, Finished, made_by, plan_of, publish
+from runner.reporting.files import PAGE
+from runner.reporting.report import Configuration
+from runner.store.places import store_location
+from runner.store.records import CONFIG, RESULTS, SUMMARY
 from runner.studies import Request, resolve
+from runner.tracking import Tracker
 
 MAX_FAILURES_NAMED = 20
-_CONFIG = "config.yaml"
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Finished:
-    results: pd.DataFrame
-    report: Report
-    summary: dict[str, Any]
 
 
 def run(
@@ -60,106 +51,104 @@ def plan(request: Request, session: Session, recompute: bool) -> list[Work]:
 
     A cell's key holds its images' content, so the missing ones are embedded on the way.
     """
-    return [
+    works = [
         Work(experiment, request.config.name_of(experiment.settings), session.store, recompute)
         for experiment in request.study.plan(request.config, session)
     ]
+    refresh(works)
+    return works
 
 
 def dry_run(request: Request, recompute: bool = False) -> tuple[list[Work], Session]:
-    with Session(store_folder(), request.config, dry_run=True) as session:
+    with Session(store_location(), request.config, dry_run=True) as session:
         return plan(request, session, recompute), session
 
 
 def execute(request: Request, out: str | Path | None, recompute: bool) -> Finished:
-    started, store = time.time(), store_folder()
-    config = {"study": request.study.name, **request.config.resolved()}
-    config_yaml = yaml.safe_dump(
-        config, sort_keys=False, allow_unicode=True, default_flow_style=None
-    )
-    default = store / "runs" / f"{request.study.name}-{digest(config)[:8]}"
-    output = _open_output(out or default, request.file, config_yaml)
+    started, store = time.time(), store_location()
+    output = _open_output(out or request.default_folder(store), request)
+    counts: dict[str, int] = {}
 
-    with Session(store, request.config) as session:
+    def fill_store() -> list[Work]:
         works = plan(request, session, recompute)
-        counts: dict[str, int] = {}
-        for unit, (missing, stored) in count_by_stage(works).items():
+        for unit, (missing, stored) in count_by_unit(works).items():
             log.info(
                 "%s: %d %s to compute, %d to reuse.", request.study.name, missing, unit, stored
             )
-            counts |= {f"{unit}_computed": missing, f"{unit}_reused": stored}
-        _compute(works, session)
-    if session.images_embedded or session.images_reused:
-        counts |= {
-            "images_embedded": session.images_embedded,
-            "images_reused": session.images_reused,
-        }
+            counts.setdefault(f"{unit}_computed", missing)
+            counts.setdefault(f"{unit}_reused", stored)
+        if count_cells(works)[0]:
+            session.check()
+        tracker.begin(plan_of(request, (work.cells["key"] for work in final(works)), started))
+        _compute(works, session, _log_as_done(request, works, tracker))
+        return works
 
-    results = pd.concat([work.results() for work in final(works)], ignore_index=True)
-    report = request.study.report(request.config, results)
-    report.notes[:0] = dict.fromkeys(note for work in works for note in work.notes)
-    made_by = _provenance(results)
-    files = {
-        RESULTS: results.to_parquet(index=False, write_page_checksum=True),
-        _CONFIG: config_yaml.encode(),
-        **report_files(report, config_yaml, made_by),
-    }
-    output.replace(files)
-
-    configurations = [asdict(configuration) for configuration in report.configurations]
-    findings = (content for name, content in files.items() if name.endswith((".parquet", ".csv")))
-    record = tracking.RunRecord(
-        study=request.study.name,
-        digest=digest([hashlib.sha256(content).hexdigest() for content in findings]),
-        started=started,
-        config=config,
-        provenance=made_by | {"executor": session.executor},
-        metrics=counts | {"worker_seconds": float(results["seconds"].sum())},
-        configurations=configurations,
-        files=[output.path / name for name in files],
-        folder=output.path,
-        tables={table.name: table.rows for table in report.tables},
-    )
-    summary = {
-        "format": 1,
-        "study": request.study.name,
-        **counts,
-        "executor": session.executor,
-        "mlflow_run_id": tracking.log_run(record, store),
-        "out": str(output.path),
-        "seconds": round(time.time() - started, 1),
-        "notes": report.notes,
-        "provenance": made_by,
-        "configurations": configurations,
-    }
-    output.finish(summary)
-    return Finished(results, report, summary)
-
-
-def _open_output(out: str | Path, config_file: Path | None, config_yaml: str) -> OutputFolder:
-    output = OutputFolder(local_folder(out, "--out"))
-    if config_file == output.path / _CONFIG and config_file.read_bytes() != config_yaml.encode():
-        raise InputError(
-            f"This run would replace its own input, {config_file}. Choose another --out."
+    with Tracker(store) as tracker:
+        checks = [output.check_writable, partial(tracker.check, request.study.name)]
+        with Session(store, request.config, checks=checks) as session:
+            works = session.healing(fill_store)
+        if session.images_embedded or session.images_reused:
+            counts["images_embedded"] = session.images_embedded
+            counts["images_reused"] = session.images_reused
+        notes = [note for work in works for note in work.notes]
+        results = _results(final(works))
+        del works
+        parquet = results.to_parquet(index=False, write_page_checksum=True)
+        computed = Computed(
+            request, results, parquet, notes, counts, session.executor, made_by(results), started
         )
-    output.check([RESULTS, _CONFIG, PAGE, SUMMARY])
+        return publish(computed, store, output, tracker)
+
+
+def _open_output(out: str | Path, request: Request) -> OutputFolder:
+    output, file = OutputFolder(out), request.file
+    is_own = file and str(file) == locations.join(output.path, CONFIG)
+    if file and is_own and file.read_bytes() != request.yaml.encode():
+        raise InputError(f"This run would replace its own input, {file}. Choose another --out.")
+    output.check([RESULTS, CONFIG, PAGE, SUMMARY])
     return output
 
 
-def _compute(works: Sequence[Work], session: Session) -> None:
+def _results(works: Sequence[Work]) -> pd.DataFrame:
+    return pd.concat([work.results() for work in works], ignore_index=True)
+
+
+def _log_as_done(
+    request: Request, works: Sequence[Work], tracker: Tracker
+) -> Callable[[Work], None]:
+    """Each configuration of a sweep goes to MLflow once it is whole, while the rest compute."""
+    by_name: dict[str, list[Work]] = {}
+    for work in final(works):
+        by_name.setdefault(work.name, []).append(work)
+    waiting = {name: {w for w in own if w.is_missing.any()} for name, own in by_name.items()}
+
+    def configurations(own: list[Work]) -> list[Configuration]:
+        refresh(own)
+        is_whole = not count_cells(own)[0]
+        return request.study.configurations(request.config, _results(own)) if is_whole else []
+
+    def on_done(work: Work) -> None:
+        if len(by_name) > 1 and work in waiting.get(work.name, ()):
+            waiting[work.name].remove(work)
+            if not waiting[work.name]:
+                tracker.offer(partial(configurations, by_name[work.name]))
+
+    return on_done
+
+
+def _compute(works: Sequence[Work], session: Session, on_done: Callable[[Work], None]) -> None:
     """Fill the store, which alone says what succeeded."""
     unfinished = [work for work in works if work.is_missing.any()]
     reasons: dict[str, str] = {}
     for stage in sorted({work.stage for work in unfinished}):
-        reasons |= session.compute([work for work in unfinished if work.stage == stage])
-    for work in unfinished:
-        work.refresh()
-    if any(work.is_missing.any() for work in unfinished):
+        reasons |= session.compute([work for work in unfinished if work.stage == stage], on_done)
+    refresh(unfinished)
+    if count_cells(unfinished)[0]:
         raise RunError(_name_failures(unfinished, reasons))
 
 
 def _name_failures(works: Sequence[Work], reasons: dict[str, str]) -> str:
-    unseen = "computed, but not in the store; does every node share its folder?"
+    unseen = "computed, but no longer in the store"
     named: list[str] = []
     for work in sorted(works, key=lambda work: work.stage):
         failed = work.cells[work.is_missing].head(MAX_FAILURES_NAMED - len(named))
@@ -170,15 +159,3 @@ def _name_failures(works: Sequence[Work], reasons: dict[str, str]) -> str:
         named.append(f"  and {count - len(named):,} more, which --dry-run lists.")
     head = f"{count:,} cells failed. The others are stored, and the same command retries these."
     return "\n".join([head, *named])
-
-
-def _provenance(results: pd.DataFrame) -> dict[str, str]:
-    """This process's code, and the hardware that really computed the rows, whenever that was."""
-    libraries = ("clipskew", "torch", "open_clip_torch", "ray", "mlflow", "numpy", "pandas")
-    return {
-        "commit": provenance.commit(),
-        "source_digest": provenance.source_digest(),
-        **{name: "; ".join(results[name].unique()) for name in ("hardware", "device", "precision")},
-        "platform": platform.platform(),
-        **{f"version.{name}": number for name, number in provenance.versions(*libraries).items()},
-    }

@@ -19,6 +19,7 @@ def versions(*distributions: str) -> dict[str, str]:
     return {"python": platform.python_version()} | {d: metadata.version(d) for d in distributions}
 
 
+@cache
 def source_digest(package: Path = PACKAGE) -> str:
     digest = hashlib.sha256()
     for file in sorted(package.rglob("*.py")):

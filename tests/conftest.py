@@ -60,7 +60,8 @@ def store(tmp_path, monkeypatch):
 @pytest.fixture
 def untracked(monkeypatch):
     """Spares a test that isn't about MLflow the seconds that a new database takes."""
-    monkeypatch.setattr("runner.tracking.log_run", lambda record, store: None)
+    monkeypatch.setattr("runner.tracking.Tracker.begin", lambda self, plan: None)
+    monkeypatch.setattr("runner.tracking.Tracker.finish", lambda self, findings: None)
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ import torch.nn.functional as F
 import torchvision
 from PIL import Image, ImageOps
 
+from runner import locations
 from runner.core.hardware import best_device
-from runner.datasets import locations
 from runner.datasets.decoding import decode_image, is_plain_jpeg, keep_box, keep_mask
 from runner.encoders.image import ImageEncoder
 from runner.evaluators.embedding import Embedder

@@ -14,7 +14,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from benchmarks.ray_head import free_port, process_tree
-from runner.datasets import locations
+from runner import locations
 from tests.conftest import CLIPSKEW, picture, shell, vectors_of, write_pictures
 from tests.test_datasets import write_celeba
 

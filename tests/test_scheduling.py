@@ -8,7 +8,7 @@ import pytest
 from runner import InputError, pipeline
 from runner.execution import progress, ray_cluster, slots
 from runner.execution.session import Session
-from runner.execution.shards import LONGEST_SECONDS, cut_shards
+from runner.execution.shards import cut_shards
 from runner.execution.slots import Node, Slots, cluster_slots
 from runner.studies import resolve
 
@@ -46,21 +46,23 @@ def planned(*assignments):
 @pytest.mark.parametrize("where", [Slots("cpu", 2, 1), Slots("cpu", 64, 1), Slots("cuda", 8, 1, 1)])
 def test_shards_hold_each_cell_once_in_batches_of_one_length(where):
     works, _ = planned()
-    shards = cut_shards(works, where)
+    shards = cut_shards(works, where, "us")[works[0]]
     keys = pd.concat(shard.cells["key"] for shard in shards)
     assert sorted(keys) == sorted(works[0].cells["key"]) and len(keys) == 4537
     for shard in shards:
-        assert shard.evaluator.estimate(shard.cells)["batch"].nunique() == 1
-        assert shard.flops / where.flops_a_second < 1.5 * LONGEST_SECONDS
+        assert shard.assignment.evaluator.estimate(shard.cells)["batch"].nunique() == 1
+        assert shard.flops / where.flops_a_second < 1.5 * where.seconds
         assert len(pickle.dumps(shard)) < 3000 + 100 * len(shard.cells)
 
 
 def test_auto_starts_ray_only_for_work_that_outlasts_its_start(monkeypatch, store):
-    monkeypatch.setattr(ray_cluster, "connect", lambda *_: nullcontext([Node(2, 0, 9 * GB)]))
+    monkeypatch.setattr(ray_cluster, "connect", lambda *_: nullcontext())
+    monkeypatch.setattr(ray_cluster, "nodes", lambda: [Node(2, 0, 9 * GB)])
+    monkeypatch.setattr("runner.execution.ray_checks.check_nodes", lambda site: None)
 
     def uses_ray(flops):
-        with Session(store, resolve("promptcraft_grid").config) as session:
-            return session._slots(flops, GB).on_ray
+        with Session(str(store), resolve("promptcraft_grid").config) as session:
+            return session._slots(None, flops, GB).on_ray
 
     assert uses_ray(1e16) and not uses_ray(1e9)
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")

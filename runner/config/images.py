@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from runner.config.loading import read_config_file
 from runner.config.schema import StudyConfig, Sweep, user_path
-from runner.datasets.locations import S3
 from runner.datasets.text_files import read_text
 from runner.errors import InputError
+from runner.locations import S3
 from runner.store.feature_files import read_mark
 
 Prompts = dict[str, list[str]]
@@ -26,11 +26,9 @@ def location(value: Any) -> Any:
     return str(value).rstrip("/") if is_url else str(user_path(value))
 
 
-def _local_file(value: Any) -> Any:
+def _one_file(value: Any) -> Any:
     if not isinstance(value, str | Path):
         raise ValueError("features must be one file.")
-    if str(value).startswith(S3):
-        raise ValueError("features must be a local file. Copy it from S3 first.")
     return location(value)
 
 
@@ -61,7 +59,7 @@ def read_prompts(value: Any) -> Any:
 
 class ImageConfig(StudyConfig):
     data: Annotated[Location, Field(min_length=1)]
-    features: Annotated[str, BeforeValidator(_local_file)] = ""
+    features: Annotated[str, BeforeValidator(_one_file)] = ""
     resize: Sweep[Literal["crop", "pad"]] = ["crop"]
     partial: bool = False
     skip_unreadable: bool = False
@@ -69,9 +67,9 @@ class ImageConfig(StudyConfig):
     @model_validator(mode="before")
     @classmethod
     def _take_encoder_from_features(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        if not settings.get("features"):
+        if not settings.get("features") or {"model", "resize"} <= settings.keys():
             return settings
-        mark = read_mark(Path(_local_file(settings["features"])))
+        mark = read_mark(_one_file(settings["features"]))
         if mark:
             return {"model": mark["model"], "resize": mark["resize"]} | settings
         if "model" not in settings:

@@ -23,9 +23,13 @@ SHIPPED = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.par
 
 
 def read_config_file(file: Path) -> dict[str, Any]:
-    settings = _parse_yaml(read_text(file, "config file"), str(file), file.parent) or {}
+    return parse_config(read_text(file, "config file"), str(file), file.parent)
+
+
+def parse_config(text: str, source: str, folder: Path) -> dict[str, Any]:
+    settings = _parse_yaml(text, source, folder) or {}
     if not isinstance(settings, dict):
-        raise InputError(f"{file} must hold lines of the form `key: value`.")
+        raise InputError(f"{source} must hold lines of the form `key: value`.")
     return settings
 
 

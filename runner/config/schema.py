@@ -77,10 +77,12 @@ class StudyConfig(BaseModel):
     model: Sweep[ModelName] = ["ViT-B-32"]
     precision: Sweep[Literal["auto", "float32", "bfloat16"]] = ["auto"]
 
-    # These say where the work runs, and are in no key.
+    # These say where and how the work runs, and are in no key.
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     executor: Literal["auto", "ray", "inline"] = "auto"
     gpus_per_trial: float = Field(1.0, ge=0.01, le=1)
+    shard_seconds: float = Field(60.0, gt=0)
+    stall_minutes: float = Field(30.0, gt=0, le=1e6)
 
     def sweeps(self) -> dict[str, list[Any]]:
         """Each field that can be swept, with its values."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from runner.datasets import locations
+from runner import locations
 from runner.datasets.manifest import SPLIT_CODES, Manifest, Published, coded, image_rows
 from runner.datasets.tables import from_rows, read_file, read_table, refuse_rows
 from runner.datasets.text_files import decode

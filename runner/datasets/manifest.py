@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from runner.datasets import locations
+from runner import locations
 from runner.datasets.tables import column_name, refuse_rows
 from runner.errors import InputError, unknown
 

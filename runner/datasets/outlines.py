@@ -5,7 +5,7 @@ import posixpath
 import numpy as np
 import pandas as pd
 
-from runner.datasets import locations
+from runner import locations
 from runner.datasets.tables import name_some, read_table, refuse_rows
 from runner.errors import InputError
 

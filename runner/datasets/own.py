@@ -4,7 +4,7 @@ import posixpath
 
 import pandas as pd
 
-from runner.datasets import locations
+from runner import locations
 from runner.datasets.manifest import SPLIT_NAMES, Manifest, image_rows
 from runner.datasets.tables import name_some, read_table
 from runner.errors import InputError

@@ -1,6 +1,7 @@
 """From a location to its manifest."""
 
-from runner.datasets import celeba, locations, own, waterbirds
+from runner import locations
+from runner.datasets import celeba, own, waterbirds
 from runner.datasets.manifest import Manifest
 from runner.datasets.tables import name_some
 from runner.errors import InputError

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from runner.datasets import locations
+from runner import locations
 from runner.datasets.text_files import decode
 from runner.errors import InputError
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from runner.datasets import locations
+from runner import locations
 from runner.datasets.manifest import SPLIT_CODES, Manifest, Published, coded, image_rows
 from runner.datasets.scenes import kind_of
 from runner.datasets.tables import read_file, read_table

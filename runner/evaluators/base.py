@@ -3,7 +3,6 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
@@ -42,6 +41,8 @@ class Evaluator(ABC):
     """
 
     name: ClassVar[str]
+    unit: ClassVar[str] = "cells"
+    """What its rows are called."""
     version: ClassVar[int]
     """Raise it when a change of code changes results."""
     inputs: ClassVar[tuple[str, ...]]
@@ -60,7 +61,7 @@ class Evaluator(ABC):
     def keys(self, cells: pd.DataFrame) -> list[str]:
         return cell_keys(self.identity, cells[list(self.inputs)])
 
-    def shelf(self, store: Path) -> Shelf:
+    def shelf(self, store: str) -> Shelf:
         address = (self.name, digest(self.encoder.identity), digest(self.identity))
         return Shelf.at(store, "results", *address)
 

@@ -22,7 +22,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from runner.datasets import locations
+from runner import locations
 from runner.datasets.decoding import Unreadable, decode_image, is_plain_jpeg, keep_box, keep_mask
 from runner.encoders.image import ImageEncoder, Tower
 from runner.store.features import to_column

@@ -43,6 +43,7 @@ class Task:
 @dataclass(frozen=True)
 class Probing(Evaluator):
     name = "probe"
+    unit = "probes"
     version = 1
     inputs = ("task", "reweighted", "epochs", "seed")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from runner.datasets import locations
+from runner import locations
 from runner.encoders.image import ImageEncoder
 from runner.evaluators.embedding import VERSION, EmbeddingJob
 from runner.store.features import StoredFeatures
@@ -17,7 +17,7 @@ class ImageWork:
     """A file's stamp leads to its content's hash, and that to its vector. No image is read."""
 
     def __init__(
-        self, images: pd.DataFrame, encoder: ImageEncoder, precision: str, store: Path
+        self, images: pd.DataFrame, encoder: ImageEncoder, precision: str, store: str | Path
     ) -> None:
         self._encoder, self._precision = encoder, precision
         settings = digest([encoder.identity, precision, VERSION])
@@ -37,16 +37,23 @@ class ImageWork:
             for stamp, *part in zip(self._rows["stamp"].tolist(), *parts, strict=True)
             if None in part
         }
-        self._precisions: dict[str, str] = {}
         self.refresh()
 
     def refresh(self) -> None:
-        """Read what the store holds now."""
+        """Read what the store holds now. The vectors are checked only when they are used."""
         contents = self._contents.read().reindex(columns=["key", "content"]).set_index("key")
-        self._index = self._features.index()
+        self._index = self._features.index("precision")
         self._rows["content"] = self._rows["stamp"].map(contents["content"]).astype("str")
-        self._shards = self._rows["content"].map(self._index)
-        self._verify()
+        self._shards = self._rows["content"].map(self._index["shard"])
+
+    def lost_shards(self) -> bool:
+        """Whether any that hold these vectors have been set aside since."""
+        return bool(set(self._shards.dropna().unique()) - self._features.sizes().keys())
+
+    def describe_shelf(self) -> None:
+        resize = "pad" if self._encoder.preprocess.mode == "longest" else "crop"
+        about = {"model": self._encoder.model, "precision": self._precision, "resize": resize}
+        self._features.describe(about)
 
     def to_embed(self) -> pd.DataFrame:
         waiting = self._shards.isna() & ~self._rows["stamp"].isin(self.unreadable)
@@ -60,19 +67,9 @@ class ImageWork:
         stored = np.sort(np.array(self._index.index.tolist(), dtype="S32"))
         return EmbeddingJob(self._encoder, self._precision, self._features, self._contents, stored)
 
-    def _verify(self) -> None:
-        """Read the shards that hold these vectors. A damaged one's images are missing again."""
-        unseen = set(self._shards.dropna().unique()) - self._precisions.keys()
-        for name in unseen:
-            if (table := self._features.read_shard(name)) is not None:
-                self._precisions[name] = table["precision"][0].as_py()
-        if unseen - self._precisions.keys():
-            self.refresh()
-
     def features(self) -> StoredFeatures:
         """An image not yet hashed is known by its stamp, so a dry run finds no result for it."""
         keys = self._rows["content"].fillna(self._rows["stamp"])
-        precision = "; ".join(sorted(set(self._precisions.values())))
-        return StoredFeatures(
-            self._features, pd.DataFrame({"key": keys, "shard": self._shards}), precision
-        )
+        used = keys.map(self._index["precision"]).dropna().unique()
+        rows = pd.DataFrame({"key": keys, "shard": self._shards.astype("category")})
+        return StoredFeatures(self._features, rows, "; ".join(sorted(used)))

@@ -13,8 +13,6 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 
-from runner.execution.shards import LONGEST_SECONDS
-
 SECONDS_BETWEEN_LINES = 10
 
 log = logging.getLogger(__name__)
@@ -32,6 +30,7 @@ class Progress:
             workers,
         )
         self._done, self._flops, self._busy_seconds = 0, 0.0, 0.0
+        self._longest = 0.0
         self._last_line = -float("inf")
         self._start = time.monotonic()
         self._first_began: float | None = None
@@ -55,6 +54,7 @@ class Progress:
         self._done += count
         self._flops += flops
         self._busy_seconds += seconds
+        self._longest = max(self._longest, seconds)
         due = now - self._last_line >= SECONDS_BETWEEN_LINES or self._done == self._total
         if due and not self._live.is_started:
             self._last_line = now
@@ -67,7 +67,7 @@ class Progress:
         unreported = (self._total_flops - self._flops) * seconds_a_flop
         # Shards in flight are partly done: by the time that finished ones don't account for.
         in_flight = time.monotonic() - self._first_began - self._busy_seconds / self._workers
-        in_flight = min(max(in_flight, 0), LONGEST_SECONDS)
+        in_flight = min(max(in_flight, 0), self._longest)
         return max(unreported - in_flight, 0)
 
     def _status(self) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -27,19 +28,22 @@ OBJECT_STORE_BYTES = 256 << 20
 
 
 @contextmanager
-def connect(private: bool, device: str) -> Iterator[list[Node]]:
-    """Yields the live nodes. A connection that the caller already had stays open."""
+def connect(private: bool, device: str) -> Iterator[None]:
+    """A connection that the caller already had stays open."""
     if ray.is_initialized():
-        yield _nodes()
+        yield
         return
     with ExitStack() as cleanup:
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
             if private:
                 _start_private(device)
                 cleanup.enter_context(_reaper())
             else:
                 _join()
-            yield _nodes()
+            if callable(on_sigterm) and signal.getsignal(signal.SIGTERM) is not on_sigterm:
+                signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put its own in place
+            yield
         finally:
             ray.shutdown()
 
@@ -84,6 +88,6 @@ def _reaper() -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
-def _nodes() -> list[Node]:
+def nodes() -> list[Node]:
     resources = (node["Resources"] for node in ray.nodes() if node["Alive"])
     return [Node(int(r.get("CPU", 0)), int(r.get("GPU", 0)), r.get("memory", 0)) for r in resources]

@@ -17,11 +17,13 @@ import ray.data
 from runner.core.hardware import dedicate_process
 from runner.errors import RunError
 from runner.evaluators.embedding import ChunkOutcome, Embedder, EmbeddingJob
+from runner.execution.site import Site
 from runner.execution.slots import RETRIES, Slots
 
 
 class EmbeddingActor:
-    def __init__(self, job: EmbeddingJob, slots: Slots) -> None:
+    def __init__(self, job: EmbeddingJob, slots: Slots, site: Site) -> None:
+        self._problem = site.admit()
         # Beside a GPU, the cores go to decoding, one image each.
         dedicate_process(1 if slots.gpus else slots.threads)
         self._embed = Embedder(job, slots.device, slots.threads)
@@ -29,7 +31,7 @@ class EmbeddingActor:
     def __call__(self, chunk: pa.Table) -> pa.Table:
         outcome: ChunkOutcome | Exception
         try:
-            outcome = self._embed(chunk.to_pandas())
+            outcome = RunError(self._problem) if self._problem else self._embed(chunk.to_pandas())
         except OSError as error:  # the disk or S3, which the driver reports without a traceback
             outcome = error
         return pa.table({"outcome": [pickle.dumps(outcome)]})
@@ -39,6 +41,8 @@ def embed_chunks(
     job: EmbeddingJob,
     chunks: Sequence[pd.DataFrame],
     slots: Slots,
+    site: Site,
+    can_grow: bool,
     record: Callable[[ChunkOutcome], None],
 ) -> None:
     context = ray.data.DataContext.get_current().copy()
@@ -53,11 +57,14 @@ def embed_chunks(
         blocks = ray.data.from_arrow([pa.table(chunk.to_dict("list")) for chunk in chunks])
         outcomes = blocks.map_batches(
             EmbeddingActor,
-            fn_constructor_args=(job, slots),
+            fn_constructor_args=(job, slots, site),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
-                min_size=1, initial_size=actors, max_size=actors, max_tasks_in_flight_per_actor=2
+                min_size=1,
+                initial_size=actors,
+                max_size=len(chunks) if can_grow else actors,
+                max_tasks_in_flight_per_actor=2,
             ),
             num_cpus=0 if slots.gpus else slots.threads,
             num_gpus=slots.gpus,

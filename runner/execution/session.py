@@ -1,28 +1,36 @@
 """One run's compute: embed the missing images and run the missing cells, inline or on Ray."""
 
+import dataclasses
 import logging
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import pandas as pd
 
+from runner import locations, provenance
 from runner.config.schema import StudyConfig
 from runner.errors import RunError
 from runner.execution.progress import Progress
+from runner.execution.site import Site
+from runner.execution.stall import patience
 from runner.execution.work import Work
 from runner.store.features import StoredFeatures
+from runner.store.places import marked
 
 if TYPE_CHECKING:
     from runner.encoders.image import ImageEncoder
     from runner.execution.images import ImageWork
-    from runner.execution.slots import Node, Slots
+    from runner.execution.slots import Slots
+
+T = TypeVar("T")
 
 RAY_START_SECONDS = 20
 DECODE_SECONDS = 0.002  # for a small photograph
+_REPAIRS = 3
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +41,21 @@ class Session:
     PyTorch is imported only then too, so that bad input is refused quickly.
     """
 
-    def __init__(self, store: Path, config: StudyConfig, dry_run: bool = False) -> None:
-        self.store, self.dry_run = store, dry_run
+    def __init__(
+        self,
+        store: str,
+        config: StudyConfig,
+        dry_run: bool = False,
+        checks: Sequence[Callable[[], None]] = (),
+    ) -> None:
+        """`checks` run before the first compute, and never if there is none."""
+        self.store, self.dry_run, self._config, self._checks = store, dry_run, config, checks
         self.images_embedded = self.images_reused = 0
-        executor, self._device = config.executor, config.device
-        self._gpus_per_trial = config.gpus_per_trial
         self._has_cluster = _has_cluster()
-        self._asked = "ray" if executor == "auto" and self._has_cluster else executor
-        self._nodes: list[Node] | None = None
+        self._asked = "ray" if config.executor == "auto" and self._has_cluster else config.executor
+        self._site: Site | None = None
+        self._connected = False
+        self._images: list[ImageWork] = []
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -51,7 +66,28 @@ class Session:
 
     @property
     def executor(self) -> str:
-        return "ray" if self._asked == "ray" or self._nodes is not None else "inline"
+        return "ray" if self._asked == "ray" or self._connected else "inline"
+
+    def check(self) -> Site:
+        """That what is computed could be kept."""
+        if self._site is None:
+            marker = self._cleanup.enter_context(marked(self.store))
+            for check in self._checks:
+                check()
+            self._site = Site(provenance.source_digest(), self.store, marker)
+        return self._site
+
+    def healing(self, attempt: Callable[[], T]) -> T:
+        """Damage to stored features shows when they are used. A further attempt makes them anew."""
+        for _ in range(_REPAIRS):
+            try:
+                return attempt()
+            except RunError:
+                if not any(work.lost_shards() for work in self._images):
+                    raise
+            log.warning("Some stored features were damaged. Making them again.")
+            self._images, self.images_reused = [], -self.images_embedded
+        return attempt()
 
     def embed(
         self, images: pd.DataFrame, encoder: "ImageEncoder", precision: str
@@ -65,11 +101,9 @@ class Session:
             embedded = self._embed(work, todo)
             work.refresh()
             if lost := len(work.to_embed()):
-                raise RunError(
-                    f"{lost:,} images were embedded, but are not in the store. Does every node "
-                    "share its folder?"
-                )
+                raise RunError(f"{lost:,} images were embedded, but are no longer in the store.")
         problems = work.problems()
+        self._images.append(work)
         self.images_embedded += embedded
         self.images_reused += len(images) - embedded - len(problems)
         return work.features(), problems
@@ -79,68 +113,106 @@ class Session:
         from runner.execution.shards import cut_images
 
         job, outcomes = work.job(), []
-        slots = self._slots(
-            len(todo) * job.encoder.flops, job.worker_bytes, len(todo) * DECODE_SECONDS
-        )
+        files = [todo[column].iloc[0] for column in ("path", "mask") if column in todo]
+        site = dataclasses.replace(self.check(), files=tuple(files))
+        flops, seconds = len(todo) * job.encoder.flops, len(todo) * DECODE_SECONDS
+        slots = self._slots(site, flops, job.worker_bytes, seconds)
         chunks = cut_images(todo, job.encoder.flops, slots)
+        work.describe_shelf()
 
         def record(outcome: ChunkOutcome) -> None:
+            touch()
             outcomes.append(outcome.embedded)
             work.unreadable |= outcome.unreadable
             progress.record(outcome.images, outcome.images, outcome.seconds, outcome.unreadable)
 
-        with Progress("images", len(todo), len(todo), min(slots.count, len(chunks))) as progress:
+        progress = Progress("images", len(todo), len(todo), min(slots.count, len(chunks)))
+        with progress, self._watching(slots) as touch:
             if slots.on_ray:
                 from runner.execution.ray_data import embed_chunks
 
                 log.info("Ray Data: %d chunks on %s.", len(chunks), slots)
-                embed_chunks(job, chunks, slots, record)
+                embed_chunks(job, chunks, slots, site, self._has_cluster, record)
             else:
                 embedder = Embedder(job, slots.device, slots.threads)
                 for chunk in chunks:
                     record(embedder(chunk))
         return sum(outcomes)
 
-    def compute(self, works: Sequence[Work]) -> dict[str, str]:
+    def compute(self, works: Sequence[Work], on_done: Callable[[Work], None]) -> dict[str, str]:
         """Fill the store. Returns the key of each cell that failed, and why."""
-        from runner.execution.shards import Outcome, Shard, cut_shards, run_shard
+        from runner.execution.shards import Shard, cut_shards, in_order
+        from runner.execution.worker import Outcome, run_shard
 
-        flops = sum(work.to_compute()["flops"].sum() for work in works)
-        slots = self._slots(flops, max(work.evaluator.worker_bytes for work in works))
-        shards = cut_shards(works, slots)
-        cells = sum(len(shard.cells) for shard in shards)
+        features = getattr(self._config, "features", "")
+        site = dataclasses.replace(self.check(), files=(features,) if features else ())
+        flops = sum(work.flops_left for work in works)
+        slots = self._slots(site, flops, max(work.evaluator.worker_bytes for work in works))
+        by_work = cut_shards(works, slots, writer=uuid.uuid4().hex[:8])
+        owners = {shard.assignment: work for work, own in by_work.items() for shard in own}
+        left = {work: len(own) for work, own in by_work.items()}
+        shards = in_order(shard for own in by_work.values() for shard in own)
+        locations.in_parallel(Work.describe_shelf, works)
 
         def record(shard: Shard, outcome: Outcome) -> None:
+            if outcome.fatal:
+                raise RunError(
+                    f"{outcome.fatal}\nWhat is done is stored, and the same command resumes."
+                )
+            touch()
             progress.record(len(shard.cells), shard.flops, outcome.seconds, outcome.failures)
+            left[work := owners[shard.assignment]] -= 1
+            if not left[work]:
+                on_done(work)
 
-        with Progress("cells", cells, flops, min(slots.count, len(shards))) as progress:
+        cells = sum(len(shard.cells) for shard in shards)
+        progress = Progress(works[0].evaluator.unit, cells, flops, min(slots.count, len(shards)))
+        with progress, self._watching(slots) as touch:
             if slots.on_ray:
                 from runner.execution.ray_tune import run_trials
 
                 log.info("Ray Tune: %d trials on %s.", len(shards), slots)
-                run_trials(shards, slots, record)
+                run_trials(shards, slots, site, record)
             else:
                 for shard in shards:
-                    record(shard, run_shard(shard, slots.device))
+                    record(shard, run_shard(shard.assignment, shard.cells, slots.device))
         return progress.failures
 
-    def _slots(self, flops: float, worker_bytes: int, other_seconds: float = 0) -> "Slots":
+    @contextmanager
+    def _watching(self, slots: "Slots") -> Iterator[Callable[[], object]]:
+        """Work in this process waits for nobody, however long it takes."""
+        if not slots.on_ray:
+            yield lambda: None
+            return
+        from runner.execution.ray_checks import waiting_for
+
+        with patience(self._config.stall_minutes, lambda: waiting_for(slots)) as touch:
+            yield touch
+
+    def _slots(
+        self, site: Site, flops: float, worker_bytes: int, other_seconds: float = 0
+    ) -> "Slots":
         """`auto` is Ray, unless there is no cluster and starting workers would outlast the work."""
         from runner.execution.slots import cluster_slots, inline_slots
 
+        config = self._config
         if self._asked != "ray":
-            inline = inline_slots(self._device)
+            inline = inline_slots(config.device)
             seconds = flops / inline.flops_a_second + other_seconds
             if self._asked == "inline" or seconds < RAY_START_SECONDS:
-                return inline
-        if self._nodes is None:
-            from runner.execution.ray_cluster import connect
+                return dataclasses.replace(inline, seconds=config.shard_seconds)
+        from runner.execution import ray_checks, ray_cluster
 
-            self._nodes = self._cleanup.enter_context(connect(not self._has_cluster, self._device))
-        slots = cluster_slots(self._nodes, self._device, self._gpus_per_trial, worker_bytes)
-        if slots.gpus and not any(node.gpus for node in self._nodes):
-            log.info("The cluster has no GPU yet. Waiting for one to join.")
-        return slots
+        if not self._connected:
+            self._cleanup.enter_context(ray_cluster.connect(not self._has_cluster, config.device))
+            self._connected = True
+        nodes = ray_cluster.nodes()
+        slots = cluster_slots(nodes, config.device, config.gpus_per_trial, worker_bytes)
+        if slots.gpus and not any(node.gpus for node in nodes):
+            ray_checks.check_gpus_can_join()
+            log.info("The cluster has no GPU yet. Waiting for its autoscaler.")
+        ray_checks.check_nodes(site)
+        return dataclasses.replace(slots, seconds=config.shard_seconds)
 
 
 def _has_cluster() -> bool:

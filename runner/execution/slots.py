@@ -28,6 +28,8 @@ class Slots:
     threads: int
     gpus: float = 0
     on_ray: bool = True
+    seconds: float = 60
+    """The most that a shard should take, and so that a lost worker should cost."""
 
     @property
     def flops_a_second(self) -> float:

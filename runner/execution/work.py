@@ -1,29 +1,53 @@
 """An experiment's cells, set against the store."""
 
+import threading
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from runner import locations
+from runner.store.shards import latest
 from runner.studies.base import Experiment
 
 
 class Work:
-    def __init__(self, experiment: Experiment, name: str, store: Path, recompute: bool) -> None:
+    def __init__(self, experiment: Experiment, name: str, store: str, recompute: bool) -> None:
         self.name, self.settings, self.notes = name, experiment.settings, experiment.notes
         self.stage, self.evaluator = experiment.stage, experiment.evaluator
         self._named_by = list(experiment.named_by or self.evaluator.inputs)
         self._estimates = self.evaluator.estimate(experiment.cells[list(self.evaluator.inputs)])
         self.cells = experiment.cells.assign(key=self.evaluator.keys(experiment.cells))
         self.shelf = self.evaluator.shelf(store)
-        self._superseded = set(self.shelf.names() if recompute else ())
-        self.refresh()
+        self.is_missing = pd.Series(True, self.cells.index)
+        self.seen: frozenset[str] = frozenset()
+        """The shards that were read, or that `recompute` supersedes."""
+        self._supersede, self._lock = recompute, threading.Lock()
+        self._stored: list[pa.Table] = []
 
     def refresh(self) -> None:
-        """Read what the store holds now."""
-        stored = self.shelf.read(ignoring=self._superseded)
-        self._stored = stored[stored["key"].isin(self.cells["key"])]
-        self.is_missing = ~self.cells["key"].isin(self._stored["key"])
+        """Read the shards that are new since last time."""
+        with self._lock:
+            if not self.is_missing.any():
+                return
+            new = [name for name in self.shelf.sizes() if name not in self.seen]
+            tables = [] if self._supersede else self.shelf.read_shards(new)
+            self.seen, self._supersede = self.seen.union(new), False
+            if tables:
+                rows = pa.concat_tables(tables, promote_options="permissive")
+                keys = pa.array(self.cells["key"])
+                is_ours = pc.is_in(rows["key"], keys)
+                self._stored.append(rows if pc.all(is_ours).as_py() else rows.filter(is_ours))
+                found = pc.is_in(keys, self._stored[-1]["key"]).to_numpy(zero_copy_only=False)
+                self.is_missing = self.is_missing & ~found
+
+    def describe_shelf(self) -> None:
+        self.shelf.describe(self.settings)
+
+    @property
+    def flops_left(self) -> float:
+        return float(self._estimates["flops"][self.is_missing].sum())
 
     def to_compute(self) -> pd.DataFrame:
         """Each missing cell once, with its inputs, `key`, `batch` and `flops`."""
@@ -34,14 +58,18 @@ class Work:
         """A row for each finished cell, in the planned order."""
         labels = {"configuration": self.name, **self.settings}
         labels["precision_asked"] = labels.pop("precision")
-        rows = self.cells.merge(self._stored, on="key", validate="many_to_one")
-        columns = [*labels, *rows.columns.drop("key"), "key"]
-        return rows.copy().assign(**labels)[columns]
+        rows = self.cells.merge(latest(self._stored), on="key")
+        rows = rows[[*rows.columns.drop("key"), "key"]]
+        return pd.concat([pd.DataFrame(labels, rows.index), rows], axis="columns")
 
     def describe(self, cells: pd.DataFrame) -> list[str]:
         """Some of `self.cells`, as a person would name them."""
         rows = cells[self._named_by].to_dict("records")
         return [f"{', '.join(f'{k}={v!r}' for k, v in row.items())} ({self.name})" for row in rows]
+
+
+def refresh(works: Sequence[Work]) -> None:
+    locations.in_parallel(Work.refresh, works)
 
 
 def final(works: Sequence[Work]) -> list[Work]:
@@ -56,11 +84,7 @@ def count_cells(works: Sequence[Work]) -> tuple[int, int]:
     return missing, sum(len(work.cells) for work in works) - missing
 
 
-def count_by_stage(works: Sequence[Work]) -> dict[str, tuple[int, int]]:
-    """`count_cells` for what each earlier stage makes, such as "probes", and last for "cells"."""
-    results = final(works)
-    earlier: dict[str, list[Work]] = {}
-    for work in works:
-        if work.stage < results[0].stage:
-            earlier.setdefault(f"{work.evaluator.name}s", []).append(work)
-    return {unit: count_cells(own) for unit, own in (earlier | {"cells": results}).items()}
+def count_by_unit(works: Sequence[Work]) -> dict[str, tuple[int, int]]:
+    """`count_cells` for what each stage makes, such as probes and then cells."""
+    units = dict.fromkeys(work.evaluator.unit for work in sorted(works, key=lambda w: w.stage))
+    return {unit: count_cells([w for w in works if w.evaluator.unit == unit]) for unit in units}

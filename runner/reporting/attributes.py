@@ -65,7 +65,6 @@ def attributes_report(results: pd.DataFrame) -> Report:
             group_table(series, [*shown, "label"]),
         ],
         figures=figures,
-        configurations=[own.configuration(keys) for own in series],
         notes=probe_notes(series, keys),
     )
 

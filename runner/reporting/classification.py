@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -9,7 +10,15 @@ from runner.evaluators.group_scores import SUMMARIES
 from runner.intervals import Rate, paired_change
 from runner.reporting.plots import change_plot, group_plot
 from runner.reporting.report import Configuration, Figure, Report, Table, safe_name
-from runner.reporting.series import Row, correct_by_group, group_names, points, rate_of, varying
+from runner.reporting.series import (
+    Row,
+    columns_of,
+    correct_by_group,
+    group_names,
+    points,
+    rate_of,
+    varying,
+)
 
 MAX_ROWS_PLOTTED, MAX_GROUPS_PLOTTED = 12, 16
 
@@ -67,7 +76,6 @@ def zero_shot_report(results: pd.DataFrame) -> Report:
         ),
         tables=[table for table in tables if len(table.rows)],
         figures=[Figure("groups", f"Accuracy by group. {_INTERVALS}", group_plot(labels, series))],
-        configurations=[_configuration(row, keys, groups) for row in rows],
         notes=_notes(rows, groups),
     )
 
@@ -134,7 +142,6 @@ def background_report(results: pd.DataFrame) -> Report:
                 change_plot(shown, dict(list(panels.items())[:MAX_ROWS_PLOTTED]), outline),
             )
         ],
-        configurations=[_configuration(row, [*keys, "outline"], groups) for row in rows],
         notes=[box_note] * (outline == "boxes") + _notes(before, groups),
     )
 
@@ -195,6 +202,13 @@ def _group_table(rows: list[Row], keys: list[str], groups: list[str]) -> Table:
         pd.DataFrame(lines),
         folded=len(lines) > 24,
     )
+
+
+def zero_shot_configurations(results: pd.DataFrame, swept: Sequence[str]) -> list[Configuration]:
+    rows, keys = results.to_dict("records"), [*columns_of(swept), "prompt_set"]
+    if "background" in results:
+        keys[-1:] = [*varying(results, ["prompt_set"]), "background", "outline"]
+    return [_configuration(row, keys, group_names(row)) for row in rows]
 
 
 def _configuration(row: Row, keys: list[str], groups: list[str]) -> Configuration:

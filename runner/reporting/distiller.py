@@ -49,7 +49,6 @@ def distiller_report(results: pd.DataFrame) -> Report:
         ),
         tables=[table for table in tables if len(table.rows)],
         figures=figures,
-        configurations=[own.configuration(keys) for own in series],
         notes=notes,
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -64,16 +64,26 @@ class Subset(NamedTuple):
     cosine: float
 
 
-def grid_report(
-    results: pd.DataFrame,
-    words: Mapping[str, Sequence[str]],
-    settings: Mapping[str, dict[str, Any]],
-) -> Report:
+def _grids(results: pd.DataFrame, words: Mapping[str, Sequence[str]]) -> list[Grid]:
     """`results` holds each grid whole, ordered by initial word and then by target."""
-    grids = [
-        Grid(configuration, name, words[name], rows)
-        for (configuration, name), rows in results.groupby(["configuration", "set"], sort=False)
-    ]
+    needed = results[["contains", "exact", "overlap", "cosine"]]
+    groups = needed.groupby([results["configuration"], results["set"]], sort=False)
+    return [Grid(configuration, name, words[name], rows) for (configuration, name), rows in groups]
+
+
+def grid_configurations(
+    results: pd.DataFrame, words: Mapping[str, Sequence[str]], fields: Sequence[str]
+) -> list[Configuration]:
+    """`fields` are those of the config that can be swept."""
+    firsts = results.drop_duplicates("configuration").set_index("configuration")
+    firsts = firsts.drop(columns="precision").rename(columns={"precision_asked": "precision"})
+    settings = firsts[list(fields)].to_dict("index")
+    metrics = _metrics(_grids(results, words), results)
+    return [Configuration(name, settings[name], own) for name, own in metrics.items()]
+
+
+def grid_report(results: pd.DataFrame, words: Mapping[str, Sequence[str]]) -> Report:
+    grids = _grids(results, words)
     return Report(
         title="PromptCraft: recovering text from its vector",
         introduction=(
@@ -85,10 +95,6 @@ def grid_report(
         ),
         tables=_tables(grids, results),
         figures=_figures(grids),
-        configurations=[
-            Configuration(name, settings[name], metrics)
-            for name, metrics in _metrics(grids, results).items()
-        ],
         notes=_notes(grids),
     )
 

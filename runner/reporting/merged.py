@@ -28,7 +28,7 @@ def merged_report(runs: Mapping[str, pd.DataFrame]) -> Report:
         if (own := {name: rows for name, rows in runs.items() if column in rows})
         for table in tabulate(own)
     ]
-    return Report("Runs side by side", f"From {', '.join(runs)}.", tables, [], [])
+    return Report("Runs side by side", f"From {', '.join(runs)}.", tables, [])
 
 
 def _classification(runs: Mapping[str, pd.DataFrame]) -> list[Table]:

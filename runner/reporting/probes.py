@@ -5,10 +5,15 @@ from collections.abc import Sequence
 import pandas as pd
 
 from runner.datasets.tables import name_some
-from runner.reporting.report import Table
-from runner.reporting.series import INTERVALS, Series, group_names
+from runner.reporting.report import Configuration, Table
+from runner.reporting.series import INTERVALS, Series, columns_of, group_names, series_of, varying
 
 SMALL_GROUP = 30
+
+
+def probe_configurations(results: pd.DataFrame, swept: Sequence[str]) -> list[Configuration]:
+    keys = [*columns_of(swept), *varying(results, ["label"])]
+    return [series.configuration(keys) for series in series_of(results)]
 
 
 def group_table(series: Sequence[Series], keys: Sequence[str]) -> Table:

@@ -44,7 +44,6 @@ class Report:
     tables: list[Table]
     """The first is the headline, which the command also prints."""
     figures: list[Figure]
-    configurations: list[Configuration]
     notes: list[str] = field(default_factory=list)
 
 

@@ -100,6 +100,12 @@ def varying(results: pd.DataFrame, names: Sequence[str] = SETTINGS) -> list[str]
     return [name for name in names if name in results and results[name].nunique() > 1]
 
 
+def columns_of(swept: Sequence[str]) -> list[str]:
+    """The results' columns for the model and the other swept fields."""
+    names = ["precision_asked" if name == "precision" else name for name in swept]
+    return list(dict.fromkeys(["model", *names]))
+
+
 def named(series: Series, keys: Sequence[str]) -> str:
     plain = ("model", "label")
     return ", ".join(str(series[key]) if key in plain else f"{key}={series[key]}" for key in keys)

@@ -1,6 +1,7 @@
 """The report on cosines between prompts and sets of images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -11,22 +12,46 @@ from runner.reporting.report import Configuration, Figure, Report, Table, safe_n
 MAX_FIGURES, MAX_PANELS = 12, 12
 
 
-def contamination_report(
-    results: pd.DataFrame, pairs: Sequence[tuple[Sequence[str], Sequence[str], bool]]
-) -> Report:
-    """A pair is two prompts, the two image sets that go with them, and whether it is a control."""
-    lines, configurations = [], []
+Pair = tuple[Sequence[str], Sequence[str], bool]
+"""Two prompts, the two image sets that go with them, and whether it is a control."""
+
+
+def _contrasts(cosines: Any, pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Rate | None]]:
+    """The gap between the prompts cancels whatever makes a whole set nearer to all text."""
+    for pair in pairs:
+        (p, q), (x, y), _ = pair
+        if {(p, x), (p, y), (q, x), (q, y)} <= cosines.keys():
+            yield pair, effect_size(cosines[p, x] - cosines[q, x], cosines[p, y] - cosines[q, y])
+
+
+def _cosines(rows: pd.DataFrame) -> Any:
+    return rows.set_index(["prompt", "images"])["cosines"].to_dict()
+
+
+def contamination_configurations(
+    results: pd.DataFrame, pairs: Sequence[Pair]
+) -> list[Configuration]:
+    return [
+        Configuration(
+            name,
+            rows.iloc[0][["model", "resize", "data"]].to_dict(),
+            {
+                f"{safe_name(f'{x}-{y}-{p}-{q}')}/contrast{end}": value
+                for ((p, q), (x, y), _), contrast in _contrasts(_cosines(rows), pairs)
+                for end, value in zip(("", "_low", "_high"), contrast or (), strict=False)
+            },
+        )
+        for name, rows in results.groupby("configuration", sort=False)
+    ]
+
+
+def contamination_report(results: pd.DataFrame, pairs: Sequence[Pair]) -> Report:
+    lines = []
     figures: list[Figure] = []
     for name, rows in results.groupby("configuration", sort=False):
-        cosines = rows.set_index(["prompt", "images"])["cosines"].to_dict()
-        sources = dict(zip(rows["images"], rows["source"], strict=True))
-        panels, metrics = [], {}
-        for (p, q), (x, y), control in pairs:
-            if not {(p, x), (p, y), (q, x), (q, y)} <= cosines.keys():
-                continue
-            # The gap between the prompts on each image cancels whatever makes a whole set of
-            # images nearer to all text.
-            contrast = effect_size(cosines[p, x] - cosines[q, x], cosines[p, y] - cosines[q, y])
+        cosines, sources = _cosines(rows), dict(zip(rows["images"], rows["source"], strict=True))
+        panels = []
+        for ((p, q), (x, y), control), contrast in _contrasts(cosines, pairs):
             lines.append(
                 {
                     "configuration": name,
@@ -38,15 +63,11 @@ def contamination_report(
                     "second prompt": _text(effect_size(cosines[q, y], cosines[q, x])),
                 }
             )
-            for end, value in zip(("", "_low", "_high"), contrast or (), strict=False):
-                metrics[f"{safe_name(f'{x}-{y}-{p}-{q}')}/contrast{end}"] = value
             boxes = {prompt: {sources[s]: cosines[prompt, s] for s in (x, y)} for prompt in (p, q)}
             panels.append(("control: " * control + f"contrast {_text(contrast)}", boxes))
-        settings = rows.iloc[0][["model", "resize", "data"]].to_dict()
-        configurations.append(Configuration(name, settings, metrics))
         if len(figures) < MAX_FIGURES:
             caption = (
-                f"{settings['model']}: cosines between prompts and images, as in the paper's "
+                f"{rows['model'].iloc[0]}: cosines between prompts and images, as in the paper's "
                 "Figures 3 and 6. Triangles are means, and orange lines medians."
             )
             figures.append(
@@ -60,7 +81,7 @@ def contamination_report(
         "unrelated prompts get."
     )
     means = results[["configuration", "prompt", "source", "size", "mean", "median"]]
-    clipped = len(configurations) > MAX_FIGURES or len(pairs) > MAX_PANELS
+    clipped = results["configuration"].nunique() > MAX_FIGURES or len(pairs) > MAX_PANELS
     return Report(
         title=f"Context inside prompts: {results['data'].iloc[0]}",
         introduction=(
@@ -78,7 +99,6 @@ def contamination_report(
             ),
         ],
         figures=figures,
-        configurations=configurations,
         notes=[f"At most {MAX_FIGURES} configurations and {MAX_PANELS} pairs are drawn."] * clipped,
     )
 

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from runner.errors import InputError
+from runner import locations
+from runner.errors import InputError, RunError
 from runner.store.features import Batch, Features, Vectors, from_column, to_column
-from runner.store.files import replacing
 from runner.store.keys import digest_integers
 
 FORMAT = 1
@@ -28,14 +29,15 @@ _ROWS = 2048
 
 
 def write_features(
-    file: Path, ids: pd.Series, features: Features, width: int, mark: Mapping[str, Any]
+    location: str, ids: pd.Series, features: Features, width: int, mark: Mapping[str, Any]
 ) -> None:
     """Rows keep the data's order. They are sorted through a scratch file, not in memory."""
     schema = pa.schema(
         [("id", pa.string()), ("embedding", pa.list_(pa.float32(), width))],
         metadata={_MARK: json.dumps({"format": FORMAT, **mark})},
     )
-    with replacing(file) as stream, tempfile.TemporaryFile(dir=file.parent) as scratch:
+    beside = None if location.startswith(locations.S3) else locations.parent(location)
+    with locations.replacing(location) as stream, tempfile.TemporaryFile(dir=beside) as scratch:
         for positions, vectors in features.batches():
             for position, vector in zip(positions.tolist(), vectors, strict=True):
                 scratch.seek(position * vector.nbytes)
@@ -52,64 +54,65 @@ def write_features(
                 writer.write_table(pa.table(columns, schema=schema))
 
 
-def read_mark(file: Path) -> dict[str, Any] | None:
+def read_mark(location: str) -> dict[str, Any] | None:
     """What `embed` recorded about the encoder, if it wrote this file."""
-    if _is_npy(file):
+    if _is_npy(Path(location)):
         return None
-    with _reading(file):
+    with _reading(location) as file:
         text = (pq.read_schema(file).metadata or {}).get(_MARK)
     mark: dict[str, Any] | None = json.loads(text) if text else None
     if mark and mark["format"] > FORMAT:
-        raise InputError(f"{file} was written by a newer clipskew. Upgrade to read it.")
+        raise InputError(f"{location} was written by a newer clipskew. Upgrade to read it.")
     return mark
 
 
 @dataclass(frozen=True, eq=False)
 class FileFeatures:
-    file: Path
+    location: str
     digest: str
     rows: NDArray[np.intp]
     """Each image's row in the file, or -1 if it has none."""
     precision: str
 
     @classmethod
-    def open(cls, file: Path, ids: pd.Series, width: int) -> "FileFeatures":
+    def open(cls, location: str, ids: pd.Series, width: int) -> "FileFeatures":
         """Match a file to the images with these ids, and check every vector."""
-        with _reading(file):
+        with _reading(location) as file:
             if _is_npy(file):
                 shape = np.load(file, mmap_mode="r").shape
                 if len(shape) != 2 or shape[0] != len(ids):
                     raise InputError(
-                        f"{file} has the shape {shape}, but the data has {len(ids):,} rows. It "
+                        f"{location} has the shape {shape}, but the data has {len(ids):,} rows. It "
                         "needs one vector for each, in the same order."
                     )
                 stored = pd.Index(ids)
             else:
                 if absent := {"id", "embedding"} - set(pq.read_schema(file).names):
-                    raise InputError(f"{file} has no column {min(absent)!r}.")
+                    raise InputError(f"{location} has no column {min(absent)!r}.")
                 stored = pd.Index(
                     pq.read_table(file, columns=["id"])["id"].cast(pa.string()).to_pandas()
                 )
                 if stored.has_duplicates:
-                    raise InputError(f"{file} has the id {stored[stored.duplicated()][0]!r} twice.")
+                    raise InputError(
+                        f"{location} has the id {stored[stored.duplicated()][0]!r} twice."
+                    )
             for start, vectors in _blocks(file):
                 if vectors.shape[1] != width:
                     raise InputError(
-                        f"{file} has vectors of width {vectors.shape[1]}, but the model's are "
+                        f"{location} has vectors of width {vectors.shape[1]}, but the model's are "
                         f"{width}."
                     )
                 if (bad := ~(np.isfinite(vectors).all(1) & vectors.any(1))).any():
                     name = stored[start + bad.argmax()]
                     raise InputError(
-                        f"{file}: the vector of {name!r} has NaN or infinity, or is all zeros."
+                        f"{location}: the vector of {name!r} has NaN or infinity, or is all zeros."
                     )
-            with file.open("rb") as stream:
-                digest = hashlib.file_digest(stream, "sha256").hexdigest()
+            digest = _digest(file)
         return cls(
-            file,
+            location,
             digest,
             stored.get_indexer(ids),
-            (read_mark(file) or {}).get("precision", "unknown"),
+            (read_mark(location) or {}).get("precision", "unknown"),
         )
 
     @property
@@ -128,7 +131,9 @@ class FileFeatures:
     def batches(self) -> Iterator[Batch]:
         order = np.argsort(self.rows)
         wanted = self.rows[order]
-        for start, vectors in _blocks(self.file):
+        if _digest(file := locations.local_copy(self.location)) != self.digest:
+            raise RunError(f"{self.location} is not the file that this run began with.")
+        for start, vectors in _blocks(file):
             first, last = np.searchsorted(wanted, [start, start + len(vectors)])
             if first < last:
                 yield order[first:last], vectors[wanted[first:last] - start]
@@ -153,11 +158,23 @@ def _is_npy(file: Path) -> bool:
     return file.suffix.lower() == ".npy"
 
 
+def _digest(file: Path) -> str:
+    return _digest_once(file, *locations.stamps([str(file)]))
+
+
+@lru_cache(maxsize=8)
+def _digest_once(file: Path, stamp: str | None) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def _reading(location: str) -> Iterator[Path]:
     try:
-        yield
-    except InputError:
+        yield locations.local_copy(location)
+    except (InputError, ConnectionError):
         raise
     except (OSError, ValueError, TypeError, EOFError, pa.ArrowException) as error:
-        raise InputError(f"Can't read {file} as features, in Parquet or .npy: {error}") from error
+        raise InputError(
+            f"Can't read {location} as features, in Parquet or .npy: {error}"
+        ) from error

@@ -14,8 +14,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from runner import locations
 from runner.errors import RunError
 from runner.store.shards import Shelf
+
+_SHARDS_AT_ONCE = 4
 
 Vectors = NDArray[np.float32]
 Batch = tuple[NDArray[np.intp], Vectors]
@@ -56,10 +59,11 @@ class StoredFeatures:
     @cached_property
     def identity(self) -> object:
         contents = hashlib.sha256(" ".join(self.rows["key"].tolist()).encode()).hexdigest()
-        return [self.shelf.folder.name, contents]
+        return [locations.name(self.shelf.folder), contents]
 
     def names(self) -> list[str]:
-        return [f"{self.shelf.folder.name}/{key}" for key in self.rows["key"].tolist()]
+        settings = locations.name(self.shelf.folder)
+        return [f"{settings}/{key}" for key in self.rows["key"].tolist()]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,18 +72,20 @@ class StoredFeatures:
         return StoredFeatures(self.shelf, self.rows[rows], self.precision)
 
     def batches(self) -> Iterator[Batch]:
-        for name, positions in self.rows.groupby("shard").indices.items():
-            if (table := self.shelf.read_shard(name)) is None:
-                raise RunError(
-                    "Some stored features were damaged. The same command makes them again."
-                )
-            stored = pd.Index(table["key"].to_pandas())
-            yield (
-                positions,
-                from_column(table["embedding"])[
-                    stored.get_indexer(self.rows["key"].iloc[positions])
-                ],
-            )
+        """Every shard is read before any damage is raised, so that one repair mends it all."""
+        shards, damaged = list(self.rows.groupby("shard").indices.items()), False
+        for start in range(0, len(shards), _SHARDS_AT_ONCE):
+            names, positions = zip(*shards[start : start + _SHARDS_AT_ONCE], strict=True)
+            tables = locations.in_parallel(self.shelf.read_shard, names)
+            damaged |= any(table is None for table in tables)
+            for table, own in zip(tables, positions, strict=True):
+                if table is not None and not damaged:
+                    rows = pd.Index(table["key"].to_pandas()).get_indexer(
+                        self.rows["key"].iloc[own]
+                    )
+                    yield own, from_column(table["embedding"])[rows]
+        if damaged:
+            raise RunError("Some stored features were damaged. The same command makes them again.")
 
 
 def gather(source: VectorSource) -> Vectors:

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+_as_json = json.JSONEncoder(sort_keys=True).encode
+
 
 def digest(content: Any) -> str:
     """128 bits that name any JSON value."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_as_json(content).encode()).hexdigest()[:32]
 
 
 def digest_integers(values: ArrayLike) -> str:

@@ -1,23 +1,26 @@
 """Keyed rows, in immutable Parquet shards. There is no lock and no index.
 
-A shard is named TIME-SHA256.parquet. A cell may have been computed twice, and readers keep its
-row from the shard whose name sorts last.
+A shard is named TIME-WRITER-SHA256.parquet, where the writer is optional. A cell may have been
+computed twice, and readers keep its row from the shard whose name sorts last.
 """
 
 import hashlib
+import json
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from runner.store.files import write_atomically
+from runner import locations
 
 FORMAT = "v1"
+ABOUT = "about.json"
 
 log = logging.getLogger(__name__)
 
@@ -26,59 +29,80 @@ log = logging.getLogger(__name__)
 class Shelf:
     """The shards of one kind, such as one evaluator's under one encoder and settings."""
 
-    folder: Path
+    folder: str
 
     @classmethod
-    def at(cls, store: Path, kind: str, *address: str) -> "Shelf":
-        return cls(store.joinpath(kind, FORMAT, *address))
+    def at(cls, store: str | Path, kind: str, *address: str) -> "Shelf":
+        return cls(locations.join(str(store), "/".join([kind, FORMAT, *address])))
 
-    def names(self) -> list[str]:
-        """Only a folder that isn't there counts as empty; any other failure is an error."""
-        try:
-            return sorted(f.name for f in self.folder.iterdir() if f.suffix == ".parquet")
-        except FileNotFoundError:
-            return []
+    def describe(self, about: Mapping[str, Any]) -> None:
+        """Say in words what the address hashes, for a person who looks after the store."""
+        content = json.dumps({"format": 1, **about}, ensure_ascii=False).encode()
+        locations.write_bytes(f"{self.folder}/{ABOUT}", content)
 
-    def add(self, rows: pd.DataFrame | pa.Table) -> None:
+    def sizes(self) -> dict[str, int]:
+        """Each shard's, by name and in order."""
+        files = locations.entries(self.folder)
+        return {name: entry.size for name, entry in files.items() if name.endswith(".parquet")}
+
+    def add(self, rows: pd.DataFrame | pa.Table, writer: str = "") -> None:
         table = (
             rows if isinstance(rows, pa.Table) else pa.Table.from_pandas(rows, preserve_index=False)
         )
         buffer = pa.BufferOutputStream()
         pq.write_table(table, buffer, write_page_checksum=True, use_dictionary=False)
         content = buffer.getvalue().to_pybytes()
-        name = f"{time.time_ns():020d}-{hashlib.sha256(content).hexdigest()}.parquet"
-        write_atomically(self.folder / name, content)
+        parts = (f"{time.time_ns():020d}", writer, hashlib.sha256(content).hexdigest())
+        locations.write_bytes(f"{self.folder}/{'-'.join(filter(None, parts))}.parquet", content)
 
-    def read(self, ignoring: Collection[str] = ()) -> pd.DataFrame:
-        """One row a key. A shard that fails its checksum is set aside, to be computed again."""
-        tables = [self.read_shard(name) for name in self.names() if name not in ignoring]
-        if not (whole := [table for table in tables if table is not None]):
-            return pd.DataFrame({"key": pd.Series(dtype="str")})
-        rows = pa.concat_tables(whole, promote_options="permissive").to_pandas()
-        return rows.drop_duplicates("key", keep="last")
+    def read(self) -> pd.DataFrame:
+        return latest(self.read_shards(self.sizes()))
 
-    def index(self) -> pd.Series:
-        """The name of the shard that holds each key's row. It reads the keys and nothing else."""
-        parts = [pd.DataFrame({"key": [], "shard": []}, dtype="str")]
-        for name in self.names():
-            try:
-                with pq.ParquetFile(self.folder / name, page_checksum_verification=True) as file:
-                    table = file.read(["key"])
-            except (OSError, pa.ArrowException):
-                table = self.read_shard(name)  # which tells damage from a store that is failing
-            if table is not None and "key" in table.column_names:
-                parts.append(pd.DataFrame({"key": table["key"].to_pandas(), "shard": name}))
-        return pd.concat(parts).drop_duplicates("key", keep="last").set_index("key")["shard"]
+    def read_shards(self, names: Iterable[str]) -> list[pa.Table]:
+        """Those that are whole, in order."""
+        return [t for t in locations.in_parallel(self.read_shard, names) if t is not None]
 
     def read_shard(self, name: str) -> pa.Table | None:
-        """None if the shard fails its checksum, in which case it is set aside."""
-        file = self.folder / name
+        """None if the shard fails its checksum. It is then set aside, to be computed again."""
+        file = f"{self.folder}/{name}"
         try:
-            content = file.read_bytes()
-            if name.endswith(f"-{hashlib.sha256(content).hexdigest()}.parquet"):
-                return pq.ParquetFile(pa.BufferReader(content)).read()
-            file.rename(file.with_suffix(".damaged"))
-            log.warning("Set aside %s, which fails its checksum.", file)
+            content = locations.read_bytes(file)
         except FileNotFoundError:
-            pass  # Another reader has just set it aside.
+            return None  # Another reader has just set it aside.
+        if name.endswith(f"-{hashlib.sha256(content).hexdigest()}.parquet"):
+            return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        locations.write_bytes(f"{file.removesuffix('.parquet')}.damaged", content)
+        locations.remove(file)
+        log.warning("Set aside %s, which fails its checksum.", file)
         return None
+
+    def index(self, *columns: str) -> pd.DataFrame:
+        """By key, these columns and the name of the `shard`. The others are not read."""
+        wanted = ["key", *columns]
+
+        def read(shard: tuple[str, int]) -> pa.Table | None:
+            name, size = shard
+            try:
+                with locations.open_parts(f"{self.folder}/{name}", size) as stream:
+                    parquet = pq.ParquetFile(
+                        stream, page_checksum_verification=True, pre_buffer=False
+                    )
+                    table = parquet.read(wanted, use_threads=False).select(wanted)
+            except ConnectionError:
+                raise
+            except (OSError, KeyError, ValueError, pa.ArrowException):
+                # Reading it whole tells damage from a store that is failing.
+                if (table := self.read_shard(name)) is None:
+                    return None
+            return table.select(wanted).append_column("shard", pa.repeat(name, len(table)))
+
+        tables = [t for t in locations.in_parallel(read, self.sizes().items()) if t is not None]
+        return latest(tables).reindex(columns=[*wanted, "shard"]).astype("str").set_index("key")
+
+
+def latest(tables: Sequence[pa.Table]) -> pd.DataFrame:
+    """One row a key, from the last table that has it."""
+    if not tables:
+        return pd.DataFrame({"key": pd.Series(dtype="str")})
+    rows = pa.concat_tables(tables, promote_options="permissive").to_pandas()
+    return rows if rows["key"].is_unique else rows.drop_duplicates("key", keep="last")

@@ -2,12 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from runner.config.loading import SHIPPED, build_config, parse_overrides, read_config_file
+import yaml
+
+from runner.config.loading import (
+    SHIPPED,
+    build_config,
+    parse_config,
+    parse_overrides,
+    read_config_file,
+)
 from runner.config.schema import StudyConfig
+from runner.datasets.text_files import decode
 from runner.errors import InputError, unknown
+from runner.store.keys import digest
 from runner.studies import (
     attribute_probes,
     background_removal,
@@ -36,6 +47,27 @@ class Request:
     study: Study[Any]
     config: StudyConfig
     file: Path | None
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return {"study": self.study.name, **self.config.resolved()}
+
+    @cached_property
+    def yaml(self) -> str:
+        return yaml.safe_dump(
+            self.settings, sort_keys=False, allow_unicode=True, default_flow_style=None
+        )
+
+    def default_folder(self, store: str) -> str:
+        return f"{store}/runs/{self.study.name}-{digest(self.settings)[:8]}"
+
+
+def recall(config_yaml: bytes, source: str) -> Request:
+    """The request that a finished run's config.yaml holds."""
+    settings = parse_config(decode(config_yaml, source), source, Path())
+    if (name := str(settings.pop("study", None))) not in STUDIES:
+        raise unknown("study", name, STUDIES)
+    return Request(STUDIES[name], build_config(STUDIES[name].schema, settings, {}), None)
 
 
 def resolve(

@@ -6,7 +6,7 @@ import pandas as pd
 
 from runner.config.probes import ProbeConfig, ProbeMethod
 from runner.config.schema import Each
-from runner.reporting.report import Report
+from runner.reporting.report import Configuration, Report
 from runner.studies.base import Embedder, Experiment, Study, check_size
 
 
@@ -33,4 +33,10 @@ def report(config: Config, results: pd.DataFrame) -> Report:
     return attributes_report(results)
 
 
-STUDY = Study("attribute_probes", Config, plan, report)
+def configurations(config: Config, results: pd.DataFrame) -> list[Configuration]:
+    from runner.reporting.probes import probe_configurations
+
+    return probe_configurations(results, config.swept())
+
+
+STUDY = Study("attribute_probes", Config, plan, report, configurations)

@@ -9,7 +9,7 @@ from runner.config.images import ClassifierConfig, Location
 from runner.config.schema import ModelName, Sweep
 from runner.datasets.outlines import outlined
 from runner.errors import InputError
-from runner.reporting.report import Report
+from runner.reporting.report import Configuration, Report
 from runner.studies.base import Embedder, Experiment, Study
 
 
@@ -60,4 +60,10 @@ def report(config: Config, results: pd.DataFrame) -> Report:
     return background_report(results)
 
 
-STUDY = Study("background_removal", Config, plan, report)
+def configurations(config: Config, results: pd.DataFrame) -> list[Configuration]:
+    from runner.reporting.classification import zero_shot_configurations
+
+    return zero_shot_configurations(results, config.swept())
+
+
+STUDY = Study("background_removal", Config, plan, report, configurations)

@@ -6,7 +6,6 @@ which a refused config need not wait for.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import pandas as pd
@@ -14,7 +13,7 @@ import pandas as pd
 from runner.config.schema import StudyConfig
 from runner.errors import InputError
 from runner.evaluators.base import Evaluator
-from runner.reporting.report import Report
+from runner.reporting.report import Configuration, Report
 from runner.store.features import Features
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Experiment:
 class Embedder(Protocol):
     """How a study gets images' vectors. In a dry run nothing is embedded."""
 
-    store: Path
+    store: str
     dry_run: bool
 
     def embed(
@@ -62,6 +61,8 @@ class Study(Generic[C]):
     schema: type[C]
     plan: Callable[[C, Embedder], Iterator[Experiment]]
     report: Callable[[C, pd.DataFrame], Report]
+    configurations: Callable[[C, pd.DataFrame], list[Configuration]]
+    """What a person would compare, among the rows of any whole combinations of the swept fields."""
 
 
 def check_size(cells: int) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,14 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
+from runner import locations
 from runner.config.images import ImageConfig
-from runner.datasets import locations
 from runner.datasets.readers import read_manifest, without_absent
 from runner.datasets.tables import name_some
 from runner.encoders.image import ImageEncoder
 from runner.errors import InputError
 from runner.store.feature_files import FileFeatures, read_mark
 from runner.store.features import Features, gather
-from runner.store.files import write_atomically
 from runner.store.keys import digest
 from runner.studies.base import Embedder
 
@@ -47,7 +45,7 @@ class ImageData:
             for model in config.model
             for resize in config.resize
         }
-        self._given = self._open_features(Path(config.features)) if config.features else None
+        self._given = self._open_features(config.features) if config.features else None
         if self._given is not None:
             self._check_coverage(self._given)
         else:
@@ -82,7 +80,7 @@ class ImageData:
         skip = "skip_unreadable=true", self._config.skip_unreadable
         return embed_or_refuse(self._embedder, images, encoder, settings["precision"], *skip)
 
-    def _open_features(self, file: Path) -> FileFeatures:
+    def _open_features(self, file: str) -> FileFeatures:
         (encoder,) = self.encoders.values()
         mark = read_mark(file)
         if mark and digest(mark["encoder"]) != digest(encoder.identity):
@@ -103,8 +101,8 @@ class ImageData:
         if lacking and not (found.any() and (is_partial or self._config.skip_unreadable)):
             how = "partial=true" if self.manifest.published else "skip_unreadable=true"
             raise InputError(
-                f"{given.file} has no vector for {len(lacking):,} of the {len(found):,} images in "
-                f"the data: {name_some(lacking)}."
+                f"{given.location} has no vector for {len(lacking):,} of the {len(found):,} images "
+                f"in the data: {name_some(lacking)}."
                 + f" To leave them out, add {how}."
                 * bool(found.any())
             )
@@ -138,7 +136,7 @@ class ImageData:
         misplaced = own > 4 * gaps.min(1) + 1e-4
         if (wrong := misplaced | (own > 1 - LOWEST_SPOT_COSINE)).any():
             raise InputError(
-                f"{given.file} does not fit these images under {encoder.model}: its vector for "
+                f"{given.location} does not fit these images under {encoder.model}: its vector for "
                 f"{images['id'][chosen].iloc[wrong.argmax()]!r} is not the model's own (cosine "
                 f"{1 - own[wrong.argmax()]:.3f}). Check the model, the resizing and the rows' "
                 "order."
@@ -160,8 +158,8 @@ def embed_or_refuse(
     if named and (not skip or len(named) == len(images)):
         lines = [f"  {line}" for line in named[:MAX_NAMED]]
         if len(named) > MAX_NAMED and not embedder.dry_run:
-            listing = embedder.store / "unreadable" / f"{digest(named)[:8]}.txt"
-            write_atomically(listing, "\n".join([*named, ""]).encode())
+            listing = f"{embedder.store}/unreadable/{digest(named)[:8]}.txt"
+            locations.write_bytes(listing, "\n".join([*named, ""]).encode())
             lines.append(f"  and more. {listing} has them all.")
         advice = f" Mend them, or leave them out with {how}. The others' vectors are kept."
         head = f"{len(named):,} of {len(images):,} images can't be read." + advice * (

@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
+from runner import locations
 from runner.config.probes import DistillerConfig
-from runner.datasets import locations
 from runner.datasets.manifest import Manifest
 from runner.datasets.readers import read_manifest
 from runner.datasets.scenes import kind_of

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from runner import locations
 from runner.config.probes import PAPERS_PROJECTIONS, PROJECTIONS, SOURCES, DistillerConfig, Source
-from runner.datasets import locations
 from runner.datasets.outlines import outlined
 from runner.datasets.tables import column_name
 from runner.encoders.text import TextEncoder

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, field_validator
 from runner.config.loading import SHIPPED
 from runner.config.schema import StudyConfig, Sweep, user_path
 from runner.datasets.words import clean_words, read_words
-from runner.reporting.report import Report
+from runner.reporting.report import Configuration, Report
 from runner.studies.base import Embedder, Experiment, Study, check_size
 
 
@@ -93,7 +93,13 @@ def _pairs(name: str, words: list[str], template: str) -> pd.DataFrame:
 def report(config: Config, results: pd.DataFrame) -> Report:
     from runner.reporting.inversion import grid_report
 
-    return grid_report(results, config.words, {config.name_of(c): c for c in config.combinations()})
+    return grid_report(results, config.words)
 
 
-STUDY = Study("promptcraft_grid", Config, plan, report)
+def configurations(config: Config, results: pd.DataFrame) -> list[Configuration]:
+    from runner.reporting.inversion import grid_configurations
+
+    return grid_configurations(results, config.words, list(config.sweeps()))
+
+
+STUDY = Study("promptcraft_grid", Config, plan, report, configurations)

@@ -11,7 +11,7 @@ from runner.config.images import ImageConfig
 from runner.config.loading import SHIPPED, read_config_file
 from runner.datasets.tables import column_name, name_some
 from runner.errors import InputError
-from runner.reporting.report import Report
+from runner.reporting.report import Configuration, Report
 from runner.studies.base import Embedder, Experiment, Study
 
 Two = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=2, max_length=2)]
@@ -100,10 +100,20 @@ def _match_sets(config: Config, available: Mapping[str, int]) -> tuple[dict[str,
     return classes, notes
 
 
+def _pairs(config: Config) -> list[tuple[list[str], list[str], bool]]:
+    return [(pair.prompts, pair.images, pair.control) for pair in config.pairs]
+
+
 def report(config: Config, results: pd.DataFrame) -> Report:
     from runner.reporting.similarity import contamination_report
 
-    return contamination_report(results, [(p.prompts, p.images, p.control) for p in config.pairs])
+    return contamination_report(results, _pairs(config))
 
 
-STUDY = Study("text_contamination", Config, plan, report)
+def configurations(config: Config, results: pd.DataFrame) -> list[Configuration]:
+    from runner.reporting.similarity import contamination_configurations
+
+    return contamination_configurations(results, _pairs(config))
+
+
+STUDY = Study("text_contamination", Config, plan, report, configurations)

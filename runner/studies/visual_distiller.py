@@ -7,7 +7,7 @@ import pandas as pd
 
 from runner.config.probes import DistillerConfig
 from runner.errors import InputError
-from runner.reporting.report import Report
+from runner.reporting.report import Configuration, Report
 from runner.studies.base import Embedder, Experiment, Study, check_size
 
 if TYPE_CHECKING:
@@ -69,4 +69,10 @@ def report(config: DistillerConfig, results: pd.DataFrame) -> Report:
     return distiller_report(results)
 
 
-STUDY = Study("visual_distiller", DistillerConfig, plan, report)
+def configurations(config: DistillerConfig, results: pd.DataFrame) -> list[Configuration]:
+    from runner.reporting.probes import probe_configurations
+
+    return probe_configurations(results, config.swept())
+
+
+STUDY = Study("visual_distiller", DistillerConfig, plan, report, configurations)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from runner.config.images import ClassifierConfig
-from runner.reporting.report import Report
+from runner.reporting.report import Configuration, Report
 from runner.studies.base import Embedder, Experiment, Study
 
 
@@ -25,4 +25,10 @@ def report(config: ClassifierConfig, results: pd.DataFrame) -> Report:
     return zero_shot_report(results)
 
 
-STUDY = Study("zero_shot", ClassifierConfig, plan, report)
+def configurations(config: ClassifierConfig, results: pd.DataFrame) -> list[Configuration]:
+    from runner.reporting.classification import zero_shot_configurations
+
+    return zero_shot_configurations(results, config.swept())
+
+
+STUDY = Study("zero_shot", ClassifierConfig, plan, report, configurations)

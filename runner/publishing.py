@@ -1,0 +1,111 @@
+"""From a run's rows to its report, its files, its record in the store, and MLflow."""
+
+import hashlib
+import json
+import platform
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from runner import provenance
+from runner.output import OutputFolder
+from runner.reporting.files import report_files
+from runner.reporting.report import Report
+from runner.store import records
+from runner.store.keys import digest
+from runner.studies import Request
+from runner.tracking import Findings, Plan, Tracker
+
+
+@dataclass(frozen=True)
+class Computed:
+    """All that a report is made from."""
+
+    request: Request
+    results: pd.DataFrame
+    parquet: bytes
+    notes: Sequence[str]
+    counts: Mapping[str, int]
+    executor: str
+    provenance: dict[str, str]
+    started: float
+
+
+@dataclass(frozen=True)
+class Finished:
+    results: pd.DataFrame
+    report: Report
+    summary: dict[str, Any]
+
+
+def plan_of(request: Request, keys: Iterable[pd.Series], started: float) -> Plan:
+    """A run is known by its cells, before any is computed."""
+    cells = hashlib.sha256()
+    for own in keys:
+        cells.update("".join(own.tolist()).encode())
+    name = digest([request.config.swept(), cells.hexdigest()])
+    return Plan(request.study.name, name, request.settings, started)
+
+
+def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -> Finished:
+    study, config, results = run.request.study, run.request.config, run.results
+    configurations = study.configurations(config, results)
+    tracker.offer(lambda: configurations if len(configurations) > 1 else [])
+    report = study.report(config, results)
+    report.notes[:] = dict.fromkeys([*run.notes, *report.notes])
+    files = {
+        records.RESULTS: run.parquet,
+        records.CONFIG: run.request.yaml.encode(),
+        **report_files(report, run.request.yaml, run.provenance),
+    }
+    output.replace(files)
+
+    tables = (content for name, content in files.items() if name.endswith((".parquet", ".csv")))
+    found = digest([hashlib.sha256(content).hexdigest() for content in tables])
+    name = f"{study.name}-{found[:10]}"
+    summary = {
+        "format": records.SUMMARY_FORMAT,
+        "study": study.name,
+        "run": name,
+        **run.counts,
+        "executor": run.executor,
+        "mlflow_run_id": None,
+        "out": output.path,
+        "started": run.started,
+        "seconds": round(time.time() - run.started, 1),
+        "notes": report.notes,
+        "provenance": run.provenance,
+        "configurations": [asdict(configuration) for configuration in configurations],
+    }
+    records.keep(store, name, files | {records.SUMMARY: _as_json(summary)})
+    findings = Findings(
+        name=name,
+        digest=found,
+        provenance=run.provenance | {"executor": run.executor},
+        metrics={**run.counts, "worker_seconds": float(results["seconds"].sum())},
+        configurations=configurations,
+        files=files,
+        tables={table.name: table.rows for table in report.tables},
+    )
+    summary["mlflow_run_id"] = tracker.finish(findings)
+    output.finish(_as_json(summary))
+    return Finished(results, report, summary)
+
+
+def made_by(results: pd.DataFrame) -> dict[str, str]:
+    """This process's code, and the hardware that really computed the rows, whenever that was."""
+    libraries = ("clipskew", "torch", "open_clip_torch", "ray", "mlflow", "numpy", "pandas")
+    return {
+        "commit": provenance.commit(),
+        "source_digest": provenance.source_digest(),
+        **{name: "; ".join(results[name].unique()) for name in ("hardware", "device", "precision")},
+        "platform": platform.platform(),
+        **{f"version.{name}": number for name, number in provenance.versions(*libraries).items()},
+    }
+
+
+def _as_json(summary: Mapping[str, Any]) -> bytes:
+    return json.dumps(summary, indent=2, ensure_ascii=False).encode() + b"\n"

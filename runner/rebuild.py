@@ -1,0 +1,33 @@
+"""`clipskew store rebuild`: a past run's report and MLflow record, with no data and no compute."""
+
+import time
+
+from runner.output import OutputFolder
+from runner.publishing import Computed, Finished, plan_of, publish
+from runner.store.places import store_location
+from runner.store.records import CONFIG, Record
+from runner.studies import recall
+from runner.tracking import Tracker
+
+
+def rebuild(run: str, out: str | None) -> Finished:
+    store = store_location()
+    record = Record.find(store, run)
+    summary, request = record.summary(), recall(record.read(CONFIG), f"{record.folder}/{CONFIG}")
+    results, parquet = record.results()
+    counts = {k: v for k, v in summary.items() if k.endswith(("_computed", "_embedded", "_reused"))}
+    started = summary.get("started", time.time())
+    computed = Computed(
+        request,
+        results,
+        parquet,
+        summary["notes"],
+        counts,
+        summary["executor"],
+        summary["provenance"],
+        started,
+    )
+    output = OutputFolder(out or request.default_folder(store))
+    with Tracker(store) as tracker:
+        tracker.begin(plan_of(request, [results["key"]], started))
+        return publish(computed, store, output, tracker)
