@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+STACK_OPTIONS := $(if $(STACK_FOLDER),--folder "$(STACK_FOLDER)")
 
-.PHONY: setup demo test test-stack lint
+.PHONY: setup demo test test-stack lint stack stack-down stack-tools
 
 setup: .venv/installed  ## The environment, and the weights that the demo and the tests need
 	@$(BIN)/python -c "from runner.encoders.checkpoints import find_checkpoint as find; \
@@ -20,8 +21,17 @@ demo: setup
 test: setup
 	$(BIN)/pytest -m "not stack"
 
-test-stack: setup  ## Servers and a browser; needs Chromium and SeaweedFS on the PATH
+test-stack: setup stack-tools  ## Servers and a browser; needs Chromium on the PATH
 	$(BIN)/pytest -m stack
+
+stack-tools: .venv/installed  ## Only the stack's downloads: SeaweedFS and PostgreSQL
+	@$(BIN)/python -m infra.stack tools
+
+stack: .venv/installed  ## S3, PostgreSQL, MLflow and two Ray nodes, on loopback
+	@$(BIN)/python -m infra.stack up $(STACK_OPTIONS)
+
+stack-down:
+	@$(BIN)/python -m infra.stack down $(STACK_OPTIONS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from benchmarks.processes import timed
-from benchmarks.ray_head import ray_head
+from infra.stack import throwaway
 from runner import pipeline
 from runner.core.hardware import allowed_cpus, dedicate_process, resolve_precision
 from runner.core.promptcraft import optimise_embeddings
@@ -72,9 +72,10 @@ def main() -> None:
     parser.add_argument("--store", help="keep the results here; it must be empty")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["CLIPSKEW_STORE"] = options.store or scratch
+        os.environ["CLIPSKEW_STORE"] = options.store or str(Path(scratch, "store"))
         job = [sys.executable, "jobs/promptcraft_grid.py", *options.arguments, "device=cpu"]
-        with nullcontext(None) if options.script else ray_head(Path.cwd()) as head:
+        cluster = throwaway(Path(scratch, "stack"), ["head"])
+        with nullcontext(None) if options.script else cluster as head:
             command = [*head.submit, "--", *job] if head else job
             environment = head.environment if head else dict(os.environ)
             whole, _, peak = timed(command, environment)

@@ -1,19 +1,9 @@
 """Data on a real S3 server, reached with only AWS_ENDPOINT_URL and keys."""
 
-import json
-import os
-import secrets
-import shutil
-import time
-from contextlib import suppress
-
-import boto3
 import pytest
 import torch
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
 
-from benchmarks.ray_head import free_port, process_tree
+from infra.stack import throwaway
 from runner.datasets import locations
 from tests.conftest import CLIPSKEW, picture, shell, vectors_of, write_pictures
 from tests.test_datasets import write_celeba
@@ -23,35 +13,14 @@ pytestmark = pytest.mark.stack
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    assert shutil.which("weed"), "these tests need SeaweedFS's `weed` on the PATH"
-    folder, secret = tmp_path_factory.mktemp("s3"), secrets.token_hex(16)
-    keys = [{"accessKey": "test", "secretKey": secret}]
-    identity = {"name": "test", "credentials": keys, "actions": ["Admin", "Read", "List", "Write"]}
-    (folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
-    ports = {
-        f"{part}.port{kind}": free_port()
-        for part in ("master", "volume", "filer", "s3")
-        for kind in ("", ".grpc")
-    }
-    command = ["weed", "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 'keys.json'}"]
-    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
-    command += [
-        "-master.volumeSizeLimitMB=16",
-        *(f"-{name}={port}" for name, port in ports.items()),
-    ]
-    with pytest.MonkeyPatch.context() as patch, process_tree(command, "", dict(os.environ), folder):
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{ports['s3.port']}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", secret)
-        client = boto3.Session().client("s3", config=Config(retries={"total_max_attempts": 1}))
-        for _ in range(90):  # it takes no writes for its first seconds
-            with suppress(BotoCoreError, ClientError):
-                with suppress(ClientError):
-                    client.create_bucket(Bucket="data")
-                client.put_object(Bucket="data", Key="ready", Body=b"x")
-                break
-            time.sleep(1)
-        yield client
+    with (
+        throwaway(tmp_path_factory.mktemp("s3"), ["s3"]) as stack,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, stack.variables[name])
+        stack.s3.create_bucket(Bucket="data")
+        yield stack.s3
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import runner
-from benchmarks.ray_head import free_port, process_tree, ray_head
+from infra.stack import free_port, process_tree, throwaway
 from runner.provenance import commit
 from tests.conftest import CLIPSKEW, ROOT, shell, summary_of
 
@@ -20,7 +20,7 @@ JOB = ["--", "python", "jobs/promptcraft_grid.py", "words=[zebra, dolphin]", "st
 
 
 def test_ray_job_submit_with_and_without_a_working_directory(tmp_path):
-    with ray_head(ROOT) as head:
+    with throwaway(tmp_path / "stack", ["head"]) as head:
         submit = {"env": head.environment, "cwd": ROOT}
         shell(*head.submit, *JOB, "--out", tmp_path / "plain", **submit)
         uploading = [*head.submit, "--working-dir", ".", *JOB]
