@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -49,7 +50,7 @@ class Stack:
     ) -> None:
         self.folder = folder.resolve()
         self.settings = Settings(self.folder / "secrets.json")
-        wanted = {*parts, *(needed for name in parts for needed in KINDS[name].needs)}
+        wanted = {each for name in parts for each in (name, *KINDS[name].after, *KINDS[name].uses)}
         self._servers = {
             name: Server(self.folder / "run", name) for name in KINDS if name in wanted
         }
@@ -116,7 +117,8 @@ class Stack:
 
     def _lay_out(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.folder.chmod(0o711)  # PostgreSQL's account may have to pass through
+        if os.geteuid() == 0:  # PostgreSQL's account has to pass through
+            self.folder.chmod(self.folder.stat().st_mode | stat.S_IXOTH)
         (self.folder / "run").mkdir(mode=0o700, exist_ok=True)
         if not self._scratch.exists():
             self._scratch.unlink(missing_ok=True)
@@ -137,7 +139,7 @@ class Stack:
                 if name in launched:
                     if part.server.has_started(part.works):
                         del unready[name]
-                elif unready.keys().isdisjoint(part.needs):
+                elif unready.keys().isdisjoint(part.after):
                     part.server.launch(part.prepare(self.environment))
                     launched.add(name)
             time.sleep(0.2)

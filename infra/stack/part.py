@@ -14,8 +14,10 @@ BIN = Path(sys.executable).parent
 
 
 class Part(ABC):
-    needs: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
     """The parts that must work before this one starts."""
+    uses: tuple[str, ...] = ()
+    """The parts that may start at the same time, but that this one is no use without."""
 
     def __init__(self, server: Server, settings: Settings, folder: Path) -> None:
         self.server, self.settings, self.folder = server, settings, folder

@@ -28,7 +28,7 @@ def halves() -> dict[str, list[str]]:
 
 
 class Node(Part):
-    needs: tuple[str, ...] = ("head",)
+    after: tuple[str, ...] = ("head",)
 
     def __init__(
         self, server: Server, settings: Settings, folder: Path, options: Sequence[str], alone: bool
@@ -61,7 +61,7 @@ class Node(Part):
 
 
 class Head(Node):
-    needs = ()
+    after = ()
 
     def variables(self) -> dict[str, str]:
         return {

@@ -52,7 +52,7 @@ class S3(Part):
             arguments.append(f"-{name}.port.grpc={self.settings.port(f'{name}.grpc')}")
         arguments += [
             "-master.telemetry=false",
-            "-master.peers=none",  # or writes wait 15 s for an election
+            "-master.peers=none",  # no election
             "-master.volumeSizeLimitMB=1024",
             "-volume.max=10000",  # each bucket takes seven, and the default is eight
             "-volume.minFreeSpace=100MiB",
@@ -87,13 +87,15 @@ class S3(Part):
 
     @cached_property
     def _client(self) -> Any:
-        return s3_client(self.settings, retries={"total_max_attempts": 1}, read_timeout=20)
+        """It gives up quickly, since the other parts are polled in turn with this one."""
+        return s3_client(self.settings, retries={"total_max_attempts": 1}, read_timeout=2)
 
     def works(self) -> bool:
         with suppress(BotoCoreError, ClientError):
             with suppress(ClientError):  # it exists
                 self._client.create_bucket(Bucket=BUCKET)
-            self._client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+            for _ in range(2):  # a new server takes one write, and then none until it is 15 s old
+                self._client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
             self._client.delete_object(Bucket=BUCKET, Key="ready")
             return True
         return False

@@ -8,7 +8,8 @@ from infra.stack.settings import HOST
 
 
 class TrackingServer(Part):
-    needs = ("postgres", "s3")
+    after = ("postgres",)
+    uses = ("s3",)
 
     def variables(self) -> dict[str, str]:
         return {"MLFLOW_TRACKING_URI": self.settings.url("mlflow")}
