@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from benchmarks.processes import timed
-from benchmarks.ray_head import ray_head
+from infra.stack import throwaway
 from runner import pipeline
 from runner.core.hardware import allowed_cpus, dedicate_process, resolve_precision
 from runner.core.promptcraft import optimise_embeddings
@@ -37,7 +37,7 @@ def _tower(encoder: TextEncoder, precision: str) -> TextTower:
 
 def _kernel_seconds(shard: Shard) -> float:
     """The optimisation loop only: no loading, target vectors, decoding, scoring or storing."""
-    settings: Any = shard.evaluator
+    settings: Any = shard.assignment.evaluator
     tower = _tower(settings.encoder, settings.precision)
     initial = tower.embed([settings.tokens(word) for word in shard.cells["initial"]])
     targets = tower.encode([settings.tokens(word) for word in shard.cells["target"]])
@@ -60,7 +60,8 @@ def kernel_alone(arguments: list[str]) -> float:
         resolve(source[0], [a for a in arguments if "=" in a]), recompute=True
     )
     workers = allowed_cpus()
-    shards = cut_shards(works, Slots("cpu", workers, threads=1))
+    by_work = cut_shards(works, Slots("cpu", workers, threads=1), writer="")
+    shards = [shard for own in by_work.values() for shard in own]
     with multiprocessing.get_context("spawn").Pool(workers, dedicate_process, (1,)) as pool:
         return sum(pool.map(_kernel_seconds, shards, chunksize=1)) / workers
 
@@ -72,9 +73,10 @@ def main() -> None:
     parser.add_argument("--store", help="keep the results here; it must be empty")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["CLIPSKEW_STORE"] = options.store or scratch
+        os.environ["CLIPSKEW_STORE"] = options.store or str(Path(scratch, "store"))
         job = [sys.executable, "jobs/promptcraft_grid.py", *options.arguments, "device=cpu"]
-        with nullcontext(None) if options.script else ray_head(Path.cwd()) as head:
+        cluster = throwaway(Path(scratch, "stack"), ["head"])
+        with nullcontext(None) if options.script else cluster as head:
             command = [*head.submit, "--", *job] if head else job
             environment = head.environment if head else dict(os.environ)
             whole, _, peak = timed(command, environment)

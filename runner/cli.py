@@ -283,6 +283,12 @@ class _Stderr(logging.Handler):
         print(record.getMessage(), file=sys.stderr, flush=True)
 
 
+def _interrupt_once(*_: object) -> None:
+    """Slurm, Kubernetes and `ray job stop` end a job with SIGTERM, and may send several."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 @contextmanager
 def _exit_statuses() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -290,8 +296,7 @@ def _exit_statuses() -> Iterator[None]:
     log = logging.getLogger("runner")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
-    # Slurm, Kubernetes and `ray job stop` end a job with SIGTERM.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGTERM, _interrupt_once)
     try:
         yield
     except BrokenPipeError:

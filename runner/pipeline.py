@@ -84,12 +84,15 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
         return works
 
     with Tracker(store) as tracker:
-        checks = [output.check_writable, partial(tracker.check, request.study.name)]
+        checks: list[Callable[[], None]] = [output.check_writable]
+        checks.append(partial(tracker.check, request.study.name))
         with Session(store, request.config, checks=checks) as session:
             works = session.healing(fill_store)
         if session.images_embedded or session.images_reused:
             counts["images_embedded"] = session.images_embedded
             counts["images_reused"] = session.images_reused
+        if session.nodes_used:
+            counts["nodes_used"] = len(session.nodes_used)
         notes = [note for work in works for note in work.notes]
         results = _results(final(works))
         del works

@@ -15,7 +15,11 @@ def rebuild(run: str, out: str | None) -> Finished:
     record = Record.find(store, run)
     summary, request = record.summary(), recall(record.read(CONFIG), f"{record.folder}/{CONFIG}")
     results, parquet = record.results()
-    counts = {k: v for k, v in summary.items() if k.endswith(("_computed", "_embedded", "_reused"))}
+    counts = {
+        k: v
+        for k, v in summary.items()
+        if k.endswith(("_computed", "_embedded", "_reused", "_used"))
+    }
     started = summary.get("started", time.time())
     computed = Computed(
         request,

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,13 @@ def shell(*command, **options):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def wait_until(condition, seconds=120, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(pause)
 
 
 def summary_of(folder):

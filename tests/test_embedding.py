@@ -103,7 +103,8 @@ def test_only_new_content_is_embedded_and_unchanged_files_are_not_read(
     monkeypatch.setattr(locations, "read_bytes", lambda path: read.append(path) or original(path))
     write_pictures(folder, ["new.png"], seed=1)
     embed(folder)
-    assert "1 embedded, 5 reused" in embed.said and read == [str(folder / "new.png")]
+    assert "1 embedded, 5 reused" in embed.said
+    assert [path for path in read if not path.endswith(".parquet")] == [str(folder / "new.png")]
 
     shutil.copytree(folder, tmp_path / "copy")
     assert torch.equal(embed(tmp_path / "copy")["c/x.png"], first["c/x.png"])

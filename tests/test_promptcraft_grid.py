@@ -131,7 +131,7 @@ def test_words_stay_text_in_html_csv_and_figures(run, tmp_path):
     with (out / "tables/pairs.csv").open(encoding="utf-8-sig", newline="") as file:
         cells = {cell for row in csv.reader(file) for cell in row}
     assert {"'=1+1", "'@sum", "猫"} <= cells and not any(c.startswith(("=", "@")) for c in cells)
-    assert len(list((out / "figures").iterdir())) == 2
+    assert len(list((out / "figures").iterdir())) == 4
 
 
 def test_out_replaces_only_what_we_wrote(run, tmp_path):
@@ -140,7 +140,7 @@ def test_out_replaces_only_what_we_wrote(run, tmp_path):
     (out / "figures/mine.png").write_text("mine")
     run(words={"second": ["cat"]}, out=out)
     names = {file.name for file in (out / "figures").iterdir()}
-    assert names == {"mine.png", "rates.png", "matrix-second.png"}
+    assert names == {"mine.png", "rates.png", "rates.pdf", "matrix-second.png", "matrix-second.pdf"}
 
     with pytest.raises(runner.InputError, match="its own input"):
         runner.run(out / "config.yaml", out=out, steps=5)

@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 import uuid
 from contextlib import suppress
 
@@ -15,9 +14,9 @@ import pytest
 import torch
 
 import runner
-from tests.conftest import ROOT, summary_of, vectors_of, write_pictures
+from tests.conftest import ROOT, summary_of, vectors_of, wait_until, write_pictures
 
-SHARDS, CELLS = 12, 48
+SHARDS, CELLS = 16, 64
 
 
 class Job:
@@ -63,13 +62,6 @@ class Job:
         assert len(results) == results["key"].nunique() == CELLS
         assert summary_of(self.out)["executor"] == "ray"
         return results
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
 
 
 @pytest.fixture
@@ -119,13 +111,14 @@ def test_a_killed_worker_heals_on_a_private_ray_that_keeps_to_loopback(job, untr
     assert inline["recovered"].tolist() == on_ray["recovered"][:4].tolist()
 
 
-def test_ctrl_c_and_sigkill_lose_no_shard_and_leave_no_process(job):
-    job.start()
-    job.wait_for_shards(1)
-    os.killpg(job.driver.pid, signal.SIGINT)  # as a terminal does
-    job.end(status=1)
-    assert "the same command resumes" in job.log.read_text()
-    assert "Traceback" not in job.log.read_text()
+def test_ctrl_c_sigterm_and_sigkill_lose_no_shard_and_leave_no_process(job):
+    for number, send in ((signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)):
+        job.start()
+        job.wait_for_shards(len(job.shards()) + 1)
+        send(job.driver.pid, number)  # as a terminal does, and as a scheduler does
+        job.end(status=1)
+        assert "the same command resumes" in job.log.read_text()
+        assert "Traceback" not in job.log.read_text()
 
     before = job.shards()
     job.start()

@@ -80,7 +80,11 @@ def download(name: str, into: Path) -> Path:
 
 def manifest_checksum(folder: Path) -> str:
     manifest = read_manifest(str(folder))
-    rows = manifest.images[["id", "split"]].join(manifest.columns).sort_values("id")
+    rows = (
+        manifest.images[["id", "split"]]
+        .join(manifest.columns[[manifest.label, manifest.group]])
+        .sort_values("id")
+    )
     return hashlib.sha256(rows.to_csv(index=False, lineterminator="\n").encode()).hexdigest()
 
 

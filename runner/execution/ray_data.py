@@ -34,7 +34,8 @@ class EmbeddingActor:
             outcome = RunError(self._problem) if self._problem else self._embed(chunk.to_pandas())
         except OSError as error:  # the disk or S3, which the driver reports without a traceback
             outcome = error
-        return pa.table({"outcome": [pickle.dumps(outcome)]})
+        node = ray.get_runtime_context().get_node_id()
+        return pa.table({"outcome": [pickle.dumps(outcome)], "node": [node]})
 
 
 def embed_chunks(
@@ -44,12 +45,13 @@ def embed_chunks(
     site: Site,
     can_grow: bool,
     record: Callable[[ChunkOutcome], None],
-) -> None:
+) -> set[str]:
+    """Returns the nodes that did the work. A pool that `can_grow` takes those that join."""
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.enable_auto_log_stats = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    actors = min(slots.count, len(chunks))
+    actors, nodes = min(slots.count, len(chunks)), set[str]()
     with ray.data.DataContext.current(context), warnings.catch_warnings():
         # A chunk that crashes its actor is retried without end by default. The only way to bound
         # that goes in Ray 2.64.
@@ -74,6 +76,7 @@ def embed_chunks(
             for batch in outcomes.iter_batches(
                 batch_size=None, batch_format="pyarrow", prefetch_batches=0
             ):
+                nodes.update(pa.table(batch)["node"].to_pylist())
                 for pickled in pa.table(batch)["outcome"].to_pylist():
                     if isinstance(outcome := pickle.loads(pickled), Exception):
                         raise outcome
@@ -81,3 +84,4 @@ def embed_chunks(
         except ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1]
             raise RunError(f"Embedding failed, and what was done is stored: {cause}") from error
+    return nodes

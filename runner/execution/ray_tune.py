@@ -32,7 +32,8 @@ class ShardTrial(tune.Trainable):
         if self._problem:
             return {"outcome": Outcome(0, {}, fatal=self._problem), "done": True}
         assignment, cells = ray.get(self._shards[self.config["shard"]])
-        return {"outcome": run_shard(assignment, cells, self._device), "done": True}
+        outcome, node = run_shard(assignment, cells, self._device), ray.get_runtime_context()
+        return {"outcome": outcome, "node": node.get_node_id(), "done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -44,6 +45,7 @@ class _Listener(tune.Callback, tune.Stopper):
     def __init__(self, shards: Sequence[Shard], record: Callable[[Shard, Outcome], None]) -> None:
         self._shards, self._record = shards, record
         self.error: Exception | None = None
+        self.nodes: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its callbacks, for a resume that the store makes needless.
@@ -55,6 +57,7 @@ class _Listener(tune.Callback, tune.Stopper):
         return self.error is not None
 
     def on_trial_result(self, *, trial: Any, result: Any, **_: Any) -> None:  # type: ignore[override]
+        self.nodes |= {result["node"]} if "node" in result else set()
         try:
             self._record(self._shards[trial.config["shard"]], result["outcome"])
         except Exception as error:
@@ -70,7 +73,8 @@ class _Listener(tune.Callback, tune.Stopper):
 
 def run_trials(
     shards: Sequence[Shard], slots: Slots, site: Site, record: Callable[[Shard, Outcome], None]
-) -> None:
+) -> set[str]:
+    """Returns the nodes that did the work."""
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the listener says what went wrong
     # Workers get references, and fetch only the shards that they run.
     assignments = {own: ray.put(own) for own in {shard.assignment for shard in shards}}
@@ -110,3 +114,4 @@ def run_trials(
             locations.remove_folder(f"{folder}/{name}")
     if listener.error:
         raise listener.error
+    return listener.nodes

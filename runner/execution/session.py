@@ -51,6 +51,7 @@ class Session:
         """`checks` run before the first compute, and never if there is none."""
         self.store, self.dry_run, self._config, self._checks = store, dry_run, config, checks
         self.images_embedded = self.images_reused = 0
+        self.nodes_used: set[str] = set()
         self._has_cluster = _has_cluster()
         self._asked = "ray" if config.executor == "auto" and self._has_cluster else config.executor
         self._site: Site | None = None
@@ -112,7 +113,7 @@ class Session:
         from runner.evaluators.embedding import ChunkOutcome, Embedder
         from runner.execution.shards import cut_images
 
-        job, outcomes = work.job(), []
+        job, outcomes = work.job(), list[int]()
         files = [todo[column].iloc[0] for column in ("path", "mask") if column in todo]
         site = dataclasses.replace(self.check(), files=tuple(files))
         flops, seconds = len(todo) * job.encoder.flops, len(todo) * DECODE_SECONDS
@@ -132,7 +133,7 @@ class Session:
                 from runner.execution.ray_data import embed_chunks
 
                 log.info("Ray Data: %d chunks on %s.", len(chunks), slots)
-                embed_chunks(job, chunks, slots, site, self._has_cluster, record)
+                self.nodes_used |= embed_chunks(job, chunks, slots, site, self._has_cluster, record)
             else:
                 embedder = Embedder(job, slots.device, slots.threads)
                 for chunk in chunks:
@@ -172,7 +173,7 @@ class Session:
                 from runner.execution.ray_tune import run_trials
 
                 log.info("Ray Tune: %d trials on %s.", len(shards), slots)
-                run_trials(shards, slots, site, record)
+                self.nodes_used |= run_trials(shards, slots, site, record)
             else:
                 for shard in shards:
                     record(shard, run_shard(shard.assignment, shard.cells, slots.device))

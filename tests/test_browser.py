@@ -1,50 +1,18 @@
-"""`ray job submit` on a real head, and the MLflow UI in a real browser."""
+"""The report and `clipskew ui` in a real browser."""
 
 import os
-import shutil
 import subprocess
 
-import pandas as pd
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import runner
-from benchmarks.ray_head import free_port, process_tree, ray_head
-from runner.provenance import commit
-from tests.conftest import CLIPSKEW, ROOT, shell, summary_of
+from infra.stack import free_port, process_tree
+from tests.conftest import CLIPSKEW
 
 pytestmark = pytest.mark.stack
-
-JOB = ["--", "python", "jobs/promptcraft_grid.py", "words=[zebra, dolphin]", "steps=5"]
-
-
-def test_ray_job_submit_with_and_without_a_working_directory(tmp_path):
-    with ray_head(ROOT) as head:
-        submit = {"env": head.environment, "cwd": ROOT}
-        shell(*head.submit, *JOB, "--out", tmp_path / "plain", **submit)
-        uploading = [*head.submit, "--working-dir", ".", *JOB]
-        shell(*uploading, "lr=[0.01, 0.02]", "--out", tmp_path / "uploaded", **submit)
-        doomed = subprocess.run(
-            [*uploading, "--out", "out"], capture_output=True, text=True, **submit
-        )
-
-    plain, uploaded = summary_of(tmp_path / "plain"), summary_of(tmp_path / "uploaded")
-    assert (plain["executor"], plain["cells_computed"]) == ("ray", 4)
-    assert (uploaded["cells_computed"], uploaded["cells_reused"]) == (4, 4)
-    assert plain["provenance"]["commit"] == uploaded["provenance"]["commit"] == commit()
-    assert pd.read_parquet(tmp_path / "uploaded/results.parquet")["key"].is_unique
-    assert doomed.returncode != 0 and "Ray deletes" in doomed.stdout
-
-
-@pytest.fixture
-def page():
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert browser, "these tests need Chromium on the PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=browser).new_page(
-            viewport={"width": 1500, "height": 950}
-        )
+pytest_plugins = ["tests.stack_fixtures"]
 
 
 def test_a_person_can_review_a_run_in_the_ui(page, tiny):
