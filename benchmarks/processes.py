@@ -18,12 +18,14 @@ class Usage(NamedTuple):
     """The peak resident memory of the largest Ray worker below this process. Linux only."""
 
 
-def timed(command: Sequence[str], environment: Mapping[str, str] | None = None) -> Usage:
+def timed(
+    command: Sequence[str], environment: Mapping[str, str] | None = None, quiet: bool = False
+) -> Usage:
     start, driver, worker = time.perf_counter(), 0, 0
-    job = subprocess.Popen(command, env=environment)
+    job = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL if quiet else None)
     while True:
         with suppress(subprocess.TimeoutExpired):
-            if job.wait(timeout=2):
+            if job.wait(timeout=0.5):
                 sys.exit(f"{command} failed with status {job.returncode}.")
             return Usage(time.perf_counter() - start, driver, worker)
         for process in psutil.Process().children(recursive=True):

@@ -9,6 +9,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -37,6 +38,18 @@ class Object(NamedTuple):
     size: int
     etag: str
     modified: float
+
+
+@contextmanager
+def without_waiting() -> Iterator[None]:
+    """For tidying up, which is not worth waiting out an outage for."""
+    known = known_to_work.is_set()
+    known_to_work.clear()
+    try:
+        yield
+    finally:
+        if known:
+            known_to_work.set()
 
 
 def get(location: str, **options: str) -> bytes:

@@ -33,7 +33,7 @@ def page():
 
 
 class Submitted:
-    """One job on the stack, through `ray job submit`, with a store of its own unless it is given one."""
+    """One job on the stack, through `ray job submit`, by default with a store of its own."""
 
     def __init__(self, stack, folder, study, *arguments, upload=False, store=None):
         self.stack, self.name = stack, uuid.uuid4().hex[:8]

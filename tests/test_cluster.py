@@ -5,9 +5,11 @@ import os
 import re
 import shutil
 import subprocess
+from functools import partial
 from urllib.parse import quote
 
 import pytest
+import torch
 from playwright.sync_api import expect
 
 import runner
@@ -25,8 +27,12 @@ def as_arguments(settings):
     return [f"{key}={value}" for key, value in settings.items()]
 
 
-def test_the_grid_matches_a_local_run_with_and_without_a_working_directory(submit, untracked):
-    """The tolerance: the same text, and cosines within 1e-4, in float32 on one kind of CPU."""
+def test_the_grid_matches_a_local_run_with_and_without_a_working_directory(
+    submit, untracked, request
+):
+    """The tolerance: the same text, and cosines within 1e-4, on one kind of CPU and one thread."""
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     rates = [0.01 + 0.001 * i for i in range(8)]
     settings = {"words": ["zebra", "dolphin"], "steps": 15, "precision": "float32", "lr": rates}
     local = runner.run("promptcraft_grid", **settings, device="cpu", executor="inline")
@@ -69,13 +75,15 @@ def test_the_distiller_from_images_on_s3_and_its_review_in_mlflow(
     parent = mlflow.get_run(summary["mlflow_run_id"])
     experiment, server = parent.info.experiment_id, stack.variables["MLFLOW_TRACKING_URI"]
     assert parent.info.artifact_uri.startswith("mlflow-artifacts:")
-    condition = f"tags.study = 'visual_distiller' AND tags.method = 'erm' AND tags.`mlflow.parentRunId` = '{parent.info.run_id}'"
+    condition = "tags.study = 'visual_distiller' AND tags.method = 'erm'"
+    condition += f" AND tags.`mlflow.parentRunId` = '{parent.info.run_id}'"
     found = mlflow.search_runs([experiment], condition, order_by=["metrics.worst_group DESC"])
     best = results[results["method"] == "erm"].groupby("projection")["worst_group"].mean()
     assert [run.data.params["projection"] for run in found] == list(best.sort_values().index[::-1])
 
     expect.set_options(timeout=60_000)
-    view = f"searchFilter={quote(condition)}&orderByKey={quote('metrics.`worst_group`')}&orderByAsc=false"
+    view = f"searchFilter={quote(condition)}&orderByAsc=false"
+    view += f"&orderByKey={quote('metrics.`worst_group`')}"
     page.goto(f"{server}/#/experiments/{experiment}/runs?workflowType=machine_learning&{view}")
     names = page.get_by_role("link", name=re.compile(", (erm|reweighted|zero_shot), "))
     expect(names).to_have_text([run.info.run_name for run in found])

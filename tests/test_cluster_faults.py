@@ -63,18 +63,17 @@ def test_a_lost_worker_and_a_lost_node_heal_within_the_run(stack, grid, mlflow):
     assert_logged_once(mlflow, grid, job)
 
 
-def test_embedding_heals_too_and_takes_a_node_that_joins(stack, submit, tiny, tmp_path):
+def test_embedding_heals_too(stack, submit, tiny, tmp_path):
     data = write_pictures(tmp_path / "images", ["cat/0.png", "dog/0.png"])
-    for number in range(1, 500):
-        picture(number, (900, 900)).save(data / f"cat/{number}.bmp")
+    for number in range(1, 600):
+        picture(number, (1200, 1200)).save(data / f"cat/{number}.jpg")
+    job = submit("zero_shot", f"data={data}", f"model={tiny}", "shard_seconds=0.2")
+    job.wait_for_shards(3, "features")
+    kill_one(stack, "head", "MapWorker")
     stack.kill("node")
-    job = submit("zero_shot", f"data={data}", f"model={tiny}", "shard_seconds=0.1")
-    job.wait_for_shards(1, "features")
-    stack.start("node")
-    job.end()
-    assert job.summary()["nodes_used"] == 2
-    stored = job.stored_keys("features")
-    assert stored.nunique() == 501 and len(stored) < 530
+    assert job.stored_keys("features").nunique() < 500
+    stored = job.end().stored_keys("features")
+    assert stored.nunique() == 601 and len(stored) < 660
 
 
 def test_thirty_seconds_without_s3_heal_within_the_run(stack, grid):

@@ -7,7 +7,8 @@ store, and no core is held back for read tasks.
 import logging
 import pickle
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +19,7 @@ from runner.core.hardware import dedicate_process
 from runner.errors import RunError
 from runner.evaluators.embedding import ChunkOutcome, Embedder, EmbeddingJob
 from runner.execution.site import Site
-from runner.execution.slots import RETRIES, Slots
+from runner.execution.slots import RETRIES, ROUNDS, Slots
 
 
 class EmbeddingActor:
@@ -35,7 +36,9 @@ class EmbeddingActor:
         except OSError as error:  # the disk or S3, which the driver reports without a traceback
             outcome = error
         node = ray.get_runtime_context().get_node_id()
-        return pa.table({"outcome": [pickle.dumps(outcome)], "node": [node]})
+        return pa.table(
+            {"chunk": chunk["chunk"][:1], "node": [node], "outcome": [pickle.dumps(outcome)]}
+        )
 
 
 def embed_chunks(
@@ -47,17 +50,38 @@ def embed_chunks(
     record: Callable[[ChunkOutcome], None],
 ) -> set[str]:
     """Returns the nodes that did the work. A pool that `can_grow` takes those that join."""
+    left, nodes = dict(enumerate(chunks)), set[str]()
+    for rounds_left in reversed(range(ROUNDS)):
+        try:
+            for row in _stream(job, left, slots, site, can_grow):
+                if isinstance(outcome := pickle.loads(row["outcome"]), Exception):
+                    raise outcome
+                del left[row["chunk"]]
+                nodes.add(row["node"])
+                record(outcome)
+        except ray.exceptions.RayError as error:
+            if not (rounds_left and isinstance(error, ray.exceptions.RayActorError)):
+                cause = str(error).strip().splitlines()[-1]
+                raise RunError(f"Embedding failed, and what was done is stored: {cause}") from error
+        if not left:
+            break
+    return nodes
+
+
+def _stream(
+    job: EmbeddingJob, chunks: Mapping[int, pd.DataFrame], slots: Slots, site: Site, can_grow: bool
+) -> Iterator[dict[str, Any]]:
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.enable_auto_log_stats = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    actors, nodes = min(slots.count, len(chunks)), set[str]()
+    actors = min(slots.count, len(chunks))
+    tables = [pa.table(own.assign(chunk=n).to_dict("list")) for n, own in chunks.items()]
     with ray.data.DataContext.current(context), warnings.catch_warnings():
         # A chunk that crashes its actor is retried without end by default. The only way to bound
         # that goes in Ray 2.64.
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
-        blocks = ray.data.from_arrow([pa.table(chunk.to_dict("list")) for chunk in chunks])
-        outcomes = blocks.map_batches(
+        outcomes = ray.data.from_arrow(tables).map_batches(
             EmbeddingActor,
             fn_constructor_args=(job, slots, site),
             batch_size=None,
@@ -72,16 +96,7 @@ def embed_chunks(
             num_gpus=slots.gpus,
             max_task_retries=RETRIES,
         )
-        try:
-            for batch in outcomes.iter_batches(
-                batch_size=None, batch_format="pyarrow", prefetch_batches=0
-            ):
-                nodes.update(pa.table(batch)["node"].to_pylist())
-                for pickled in pa.table(batch)["outcome"].to_pylist():
-                    if isinstance(outcome := pickle.loads(pickled), Exception):
-                        raise outcome
-                    record(outcome)
-        except ray.exceptions.RayError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise RunError(f"Embedding failed, and what was done is stored: {cause}") from error
-    return nodes
+        for batch in outcomes.iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=0
+        ):
+            yield from pa.table(batch).to_pylist()

@@ -15,8 +15,9 @@ from runner import locations, s3
 from runner.core.hardware import dedicate_process
 from runner.execution.shards import Shard
 from runner.execution.site import Site
-from runner.execution.slots import RETRIES, Slots
+from runner.execution.slots import RETRIES, ROUNDS, Slots
 from runner.execution.worker import Outcome, run_shard
+from runner.store.places import check_writable
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +30,11 @@ class ShardTrial(tune.Trainable):
         dedicate_process(slots.threads)
 
     def step(self) -> dict[str, Any]:
-        if self._problem:
-            return {"outcome": Outcome(0, {}, fatal=self._problem), "done": True}
-        assignment, cells = ray.get(self._shards[self.config["shard"]])
-        outcome, node = run_shard(assignment, cells, self._device), ray.get_runtime_context()
-        return {"outcome": outcome, "node": node.get_node_id(), "done": True}
+        outcome = Outcome(0, {}, fatal=self._problem)
+        if not self._problem:
+            assignment, cells = ray.get(self._shards[self.config["shard"]])
+            outcome = run_shard(assignment, cells, self._device)
+        return {"outcome": outcome, "node": ray.get_runtime_context().get_node_id(), "done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -44,8 +45,9 @@ class _Listener(tune.Callback, tune.Stopper):
 
     def __init__(self, shards: Sequence[Shard], record: Callable[[Shard, Outcome], None]) -> None:
         self._shards, self._record = shards, record
-        self.error: Exception | None = None
+        self.left = dict.fromkeys(range(len(shards)))
         self.nodes: set[str] = set()
+        self.error: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its callbacks, for a resume that the store makes needless.
@@ -57,18 +59,17 @@ class _Listener(tune.Callback, tune.Stopper):
         return self.error is not None
 
     def on_trial_result(self, *, trial: Any, result: Any, **_: Any) -> None:  # type: ignore[override]
-        self.nodes |= {result["node"]} if "node" in result else set()
+        del self.left[number := trial.config["shard"]]
+        self.nodes.add(result["node"])
         try:
-            self._record(self._shards[trial.config["shard"]], result["outcome"])
+            self._record(self._shards[number], result["outcome"])
         except Exception as error:
             self.error = self.error or error
 
     def on_trial_recover(self, *, trial: Any, **_: Any) -> None:  # type: ignore[override]
         log.warning("A worker was lost. Its shard will run again.")
 
-    def on_trial_error(self, *, trial: Any, **_: Any) -> None:  # type: ignore[override]
-        failed = Outcome.failed(self._shards[trial.config["shard"]].cells, trial.get_error())
-        self.on_trial_result(trial=trial, result={"outcome": failed})
+    on_trial_error = on_trial_recover  # type: ignore[assignment]
 
 
 def run_trials(
@@ -80,6 +81,26 @@ def run_trials(
     assignments = {own: ray.put(own) for own in {shard.assignment for shard in shards}}
     references = [[assignments[shard.assignment], ray.put(shard.cells)] for shard in shards]
     trial = tune.with_parameters(ShardTrial, shards=references, slots=slots, site=site)
+    listener = _Listener(shards, record)
+    for rounds_left in reversed(range(ROUNDS)):
+        try:
+            _fit(trial, slots, f"{site.store}/tune", listener)
+        except OSError:  # Tune could not store its own state. This waits out an outage of S3.
+            check_writable(site.store)
+            if not rounds_left:
+                raise
+        if listener.error:
+            raise listener.error
+        if not listener.left:
+            break
+    reason = "every worker that took it died, or failed to start; see Ray's logs"
+    for number in listener.left:
+        record(shards[number], Outcome(0, dict.fromkeys(shards[number].cells["key"], reason)))
+    return listener.nodes
+
+
+def _fit(trial: Any, slots: Slots, folder: str, listener: _Listener) -> None:
+    """Every node must reach Tune's `folder`. Once Tune ends, nothing in it is of use."""
     resources = {"GPU": slots.gpus} if slots.gpus else {"CPU": float(slots.threads)}
     settings = {
         "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner at any verbosity
@@ -89,14 +110,12 @@ def run_trials(
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
         "TUNE_MAX_PENDING_TRIALS_PG": str(max(2 * slots.count, 16)),
     }
-    # Every node must reach Tune's own state. It is of no use afterwards: the store resumes a run.
-    folder, name = f"{site.store}/tune", uuid.uuid4().hex[:12]
-    on_s3, listener = folder.startswith(locations.S3), _Listener(shards, record)
+    name, on_s3 = uuid.uuid4().hex[:12], folder.startswith(locations.S3)
     try:
         with mock.patch.dict(os.environ, settings):
             tune.Tuner(
                 tune.with_resources(trial, resources),
-                param_space={"shard": tune.grid_search(range(len(shards)))},
+                param_space={"shard": tune.grid_search(list(listener.left))},
                 tune_config=tune.TuneConfig(reuse_actors=True),
                 run_config=tune.RunConfig(
                     name=name,
@@ -110,8 +129,5 @@ def run_trials(
                 ),
             ).fit()
     finally:
-        with suppress(OSError):
+        with s3.without_waiting(), suppress(OSError):
             locations.remove_folder(f"{folder}/{name}")
-    if listener.error:
-        raise listener.error
-    return listener.nodes

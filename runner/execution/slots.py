@@ -9,6 +9,7 @@ from runner.core.hardware import best_device
 from runner.errors import InputError
 
 RETRIES = 3  # for work whose worker died; work that raised would only raise again
+ROUNDS = 3  # Ray retries no work whose worker died while starting, so we hand that in again
 
 # Rough rates that size the shards: operations a second for a CPU thread, or for a whole GPU.
 _FLOPS = {"cpu": 2e11, "mps": 2e12, "cuda": 5e13}

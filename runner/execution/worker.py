@@ -28,7 +28,7 @@ class Outcome:
     """Why no further shard would fare better."""
 
     @classmethod
-    def failed(cls, cells: pd.DataFrame, error: BaseException, seconds: float = 0) -> "Outcome":
+    def failed(cls, cells: pd.DataFrame, error: BaseException, seconds: float) -> "Outcome":
         reason = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
         return cls(seconds, dict.fromkeys(cells["key"], reason))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
-from runner import locations
+from runner import locations, s3
 from runner.errors import InputError, RunError
 from runner.locations import S3
 from runner.store.keys import digest
@@ -67,7 +67,7 @@ def marked(folder: str) -> Iterator[str]:
     try:
         yield marker
     finally:
-        with suppress(OSError):
+        with s3.without_waiting(), suppress(OSError):
             locations.remove(marker)
 
 
