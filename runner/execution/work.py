@@ -43,7 +43,8 @@ class Work:
                 self.is_missing = self.is_missing & ~found
 
     def describe_shelf(self) -> None:
-        self.shelf.describe(self.settings)
+        shared = ["data", "label"] if {"data", "label"} <= set(self.cells.columns) else []
+        self.shelf.describe({name: self.cells[name].iloc[0] for name in shared} | self.settings)
 
     @property
     def flops_left(self) -> float:

@@ -51,7 +51,10 @@ def beside_paper(series: Sequence[Series], keys: Sequence[str]) -> Table:
         "paper gives one run, so a row agrees if its figures lie in our 95% intervals for one more "
         "run. Models other than RN50 stand beside the paper's ViT-L/14 at 336 px."
     )
-    return Table("paper", "Beside the paper", caption, pd.DataFrame(lines), folded=len(lines) > 30)
+    rows = pd.DataFrame(lines)
+    return Table(
+        "paper", "Beside the paper", caption, rows.loc[:, (rows != "").any()], len(rows) > 30
+    )
 
 
 def _compare(
@@ -72,6 +75,7 @@ def _compare(
             "interval": own.interval(row["measure"]) if own else "",
             "paper's Avg": f"{row['train_weighted']:.2f}" * has_mean,
             "our Avg": own.spread("train_weighted") if own and has_mean else "",
+            "our worst group": own.spread("worst_group") if own and not has_mean else "",
             "verdict": _verdict(row, own) if own else "not run",
         }
 

@@ -130,6 +130,7 @@ def change_map(
             axes.text(
                 j, i, text, ha="center", va="center", fontsize=7, color=colour, in_layout=False
             )
+        axes.set_title("change in worst-group accuracy, points", fontsize=9)
         axes.set_yticks(range(len(rows)), [_shorten(row, 40) for row in rows])
         axes.set_xticks(
             range(len(columns)), columns, rotation=45, ha="right", rotation_mode="anchor"
