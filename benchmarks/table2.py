@@ -24,7 +24,9 @@ from benchmarks import plain_probes, stock
 from benchmarks.processes import timed
 from runner import pipeline
 from runner.execution.session import Session
+from runner.execution.work import refresh, take_results
 from runner.reporting.paper import published
+from runner.store.places import store_location
 from runner.studies import resolve
 
 
@@ -65,16 +67,15 @@ def script(
 
 def compute_seconds(settings: list[str]) -> tuple[float, pd.DataFrame]:
     """Both stages, with reading the features, loading the text tower and storing the rows."""
-    seconds, compute = [], Session.compute
-
-    def timing(*arguments: Any) -> dict[str, str]:
-        start, failures = time.perf_counter(), compute(*arguments)
-        seconds.append(time.perf_counter() - start)
-        return failures
-
-    Session.compute = timing  # type: ignore[method-assign, assignment]
-    results = pipeline.execute(resolve("table2", settings), None, recompute=True).results
-    return sum(seconds), results
+    request = resolve("table2", settings)
+    with Session(store_location(), request.config) as session:
+        works = pipeline.plan(request, session, recompute=True)
+        start = time.perf_counter()
+        for stage in (0, 1):
+            session.compute([work for work in works if work.stage == stage], lambda work: None)
+        seconds = time.perf_counter() - start
+    refresh(works)
+    return seconds, take_results(works)
 
 
 def main() -> None:

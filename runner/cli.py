@@ -247,7 +247,7 @@ def job(study: str) -> None:
         recompute: Recompute = False,
     ) -> None:
         first, *rest = arguments or [study]
-        if "=" in first and not Path(first).is_file():
+        if "=" in first and not os.path.isfile(first):  # noqa: PTH113 (Path raises on a long one)
             first, rest = study, [first, *rest]
         _run(first, rest, out, dry_run, recompute, only=study)
 

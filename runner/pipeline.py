@@ -12,7 +12,7 @@ import pandas as pd
 from runner import locations
 from runner.errors import InputError, RunError
 from runner.execution.session import Session
-from runner.execution.work import Work, count_by_unit, count_cells, final, refresh
+from runner.execution.work import Work, count_by_unit, count_cells, final, refresh, take_results
 from runner.output import OutputFolder
 from runner.publishing import Computed, Finished, made_by, plan_of, publish
 from runner.reporting.files import PAGE
@@ -94,8 +94,7 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
         if session.nodes_used:
             counts["nodes_used"] = len(session.nodes_used)
         notes = [note for work in works for note in work.notes]
-        results = _results(final(works))
-        del works
+        results = take_results(works)
         parquet = results.to_parquet(index=False, write_page_checksum=True)
         computed = Computed(
             request, results, parquet, notes, counts, session.executor, made_by(results), started
@@ -112,10 +111,6 @@ def _open_output(out: str | Path, request: Request) -> OutputFolder:
     return output
 
 
-def _results(works: Sequence[Work]) -> pd.DataFrame:
-    return pd.concat([work.results() for work in works], ignore_index=True)
-
-
 def _log_as_done(
     request: Request, works: Sequence[Work], tracker: Tracker
 ) -> Callable[[Work], None]:
@@ -128,7 +123,9 @@ def _log_as_done(
     def configurations(own: list[Work]) -> list[Configuration]:
         refresh(own)
         is_whole = not count_cells(own)[0]
-        return request.study.configurations(request.config, _results(own)) if is_whole else []
+        return (
+            request.study.configurations(request.config, take_results([*own])) if is_whole else []
+        )
 
     def on_done(work: Work) -> None:
         if len(by_name) > 1 and work in waiting.get(work.name, ()):

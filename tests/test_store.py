@@ -61,7 +61,7 @@ def test_keys_tell_cells_and_settings_apart_and_ignore_order(pairs):
     cells = pd.DataFrame(sorted(pairs), columns=["x", "y"])
     keys = cell_keys({"lr": 1}, cells)
     assert len({*keys, *cell_keys({"lr": 2}, cells)}) == 2 * len(pairs)
-    assert cell_keys({"lr": 1}, cells[::-1]) == keys[::-1]
+    assert cell_keys({"lr": 1}, cells[::-1]).equals(keys[::-1])
 
 
 def test_a_folder_that_would_not_keep_results_is_refused(tmp_path):

@@ -58,7 +58,7 @@ class Evaluator(ABC):
         settings = {name: _identity(getattr(self, name)) for name in names}
         return settings | {"evaluator": self.name, "version": self.version}
 
-    def keys(self, cells: pd.DataFrame) -> list[str]:
+    def keys(self, cells: pd.DataFrame) -> pd.Series:
         return cell_keys(self.identity, cells[list(self.inputs)])
 
     def shelf(self, store: str) -> Shelf:

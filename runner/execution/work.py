@@ -1,7 +1,7 @@
 """An experiment's cells, set against the store."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 import pyarrow as pa
@@ -63,14 +63,25 @@ class Work:
         rows = rows[[*rows.columns.drop("key"), "key"]]
         return pd.concat([pd.DataFrame(labels, rows.index), rows], axis="columns")
 
-    def describe(self, cells: pd.DataFrame) -> list[str]:
+    def describe(self, cells: pd.DataFrame) -> Iterator[str]:
         """Some of `self.cells`, as a person would name them."""
-        rows = cells[self._named_by].to_dict("records")
-        return [f"{', '.join(f'{k}={v!r}' for k, v in row.items())} ({self.name})" for row in rows]
+        for row in cells[self._named_by].itertuples(index=False, name=None):
+            named = (f"{name}={value!r}" for name, value in zip(self._named_by, row, strict=True))
+            yield f"{', '.join(named)} ({self.name})"
 
 
 def refresh(works: Sequence[Work]) -> None:
     locations.in_parallel(Work.refresh, works)
+    pa.default_memory_pool().release_unused()  # what the readers' threads have let go
+
+
+def take_results(works: list[Work]) -> pd.DataFrame:
+    """The last stage's rows. It empties `works` as it goes, so that no row is held twice."""
+    works[:], parts = final(works)[::-1], []
+    while works:
+        parts.append(works.pop().results())
+    pa.default_memory_pool().release_unused()
+    return pd.concat(parts, ignore_index=True)
 
 
 def final(works: Sequence[Work]) -> list[Work]:

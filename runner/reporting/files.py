@@ -1,6 +1,7 @@
 """A report as files: one page, figures as PNG and PDF, and tables as CSV and LaTeX."""
 
 import base64
+import io
 from typing import Any
 
 import jinja2
@@ -11,6 +12,7 @@ from runner.reporting.report import Report, Table
 PAGE = "report.html"
 MAX_ROWS_SHOWN = 5000
 _ROWS_A_PAGE = 45
+_ROWS_AT_ONCE = 50_000
 
 _LATEX = str.maketrans(
     {
@@ -64,12 +66,16 @@ def show_cell(value: Any) -> str:
 
 def to_csv(rows: pd.DataFrame) -> bytes:
     """An apostrophe goes before text that a spreadsheet would run as a formula."""
-    guarded = {
-        name: column.str.replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
-        for name, column in rows.select_dtypes("str").items()
-    }
-    text: str = rows.assign(**guarded).to_csv(index=False, lineterminator="\r\n")
-    return text.encode("utf-8-sig")
+    file = io.BytesIO()
+    for start in range(0, max(1, len(rows)), _ROWS_AT_ONCE):
+        some = rows.iloc[start : start + _ROWS_AT_ONCE]
+        guarded = {
+            name: column.mask(column.str.match(r"\s*[=+\-@]"), "'" + column)
+            for name, column in some.select_dtypes("str").items()
+        }
+        text = some.assign(**guarded).to_csv(index=False, header=not start, lineterminator="\r\n")
+        file.write(text.encode("utf-8" if start else "utf-8-sig"))
+    return file.getvalue()
 
 
 def to_latex(table: Table) -> str:

@@ -12,9 +12,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.font_manager import get_font_names
+from matplotlib.font_manager import FontProperties, get_font_names
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
+from matplotlib.textpath import TextToPath
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
@@ -44,9 +45,16 @@ def recovery_matrix(
         grid.imshow(levels, cmap=colours, vmin=0, vmax=2, aspect="auto", interpolation="nearest")
         grid.set(xlabel="target", ylabel="initial")
         if count <= MAX_LABELS:
+            # Plain texts, since ticks take several times as long to lay out and draw.
             labels = [_shorten(word, 22) for word in words]
-            grid.set_xticks(range(count), labels, rotation=90, fontsize=8)
-            grid.set_yticks(range(count), labels, fontsize=8)
+            grid.set(xticks=[], yticks=[])
+            small: Any = {"fontsize": 8, "in_layout": False}
+            for i, label in enumerate(labels):
+                grid.text(i, count - 0.3, label, rotation=90, ha="center", va="top", **small)
+                grid.text(-0.7, i, label, ha="right", va="center", **small)
+            grid.xaxis.labelpad = grid.yaxis.labelpad = 8 + max(
+                _width(label, 8) for label in labels
+            )
             edges = np.arange(0.5, count - 1)
             grid.hlines(edges, -0.5, count - 0.5, color=GREY, linewidth=0.5)
             grid.vlines(edges, -0.5, count - 0.5, color=GREY, linewidth=0.5)
@@ -234,6 +242,11 @@ def _drawing(width: float, height: float) -> Iterator[tuple[Figure, Drawing]]:
             figure.savefig(file := io.BytesIO(), format=kind, dpi=130, metadata=metadata)
             drawing[kind] = file.getvalue()
             figure.set_layout_engine(None)  # it is laid out now
+
+
+def _width(text: str, size: float) -> float:
+    """In points."""
+    return TextToPath().get_text_width_height_descent(text, FontProperties(size=size), False)[0]
 
 
 def _shorten(text: str, length: int) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+_ROWS = 50_000  # as Python's objects at one time
 _as_json = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -20,8 +21,11 @@ def digest_integers(values: ArrayLike) -> str:
     return hashlib.sha256(np.asarray(values, "<i8").tobytes()).hexdigest()
 
 
-def cell_keys(settings: Any, inputs: pd.DataFrame) -> list[str]:
+def cell_keys(settings: Any, inputs: pd.DataFrame) -> pd.Series:
     """A key for each row of `inputs`, under the `settings` that the rows share."""
-    shared = digest([settings, list(inputs.columns)])
-    columns = (inputs[column].tolist() for column in inputs.columns)
-    return [digest([shared, *row]) for row in zip(*columns, strict=True)]
+    shared, parts = digest([settings, list(inputs.columns)]), []
+    for start in range(0, len(inputs), _ROWS):
+        some = inputs.iloc[start : start + _ROWS]
+        rows = zip(*(column.tolist() for _, column in some.items()), strict=True)
+        parts.append(pd.Series([digest([shared, *row]) for row in rows], some.index, "str"))
+    return pd.concat(parts)
