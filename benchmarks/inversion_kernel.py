@@ -5,6 +5,7 @@ Needs only torch and open_clip, and no download: the weights are random, of the 
 
 import argparse
 import statistics
+import time
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -13,11 +14,15 @@ import open_clip
 import torch
 
 from benchmarks import stock
-from benchmarks.timing import Crew, Task, matrix_products
+from benchmarks.timing import Crew, Task, matrix_products, wait_for_device
 from runner.core.hardware import allowed_cpus, best_device, device_name, resolve_precision
-from runner.core.promptcraft import BATCH_TOKENS, optimise_embeddings
+from runner.core.promptcraft import BATCH_TOKENS, batches, optimise_embeddings
 from runner.core.text_tower import TextTower
 from runner.encoders.text import stock_text_tower, text_shape
+
+GRID = {7: 4252, 8: 285}
+"""The default grid's pairs, by the tokens in their initial prompt."""
+_GRID_STEPS = 100
 
 
 @cache
@@ -33,11 +38,15 @@ def _pairs(text: Any, count: int, length: int) -> tuple[torch.Tensor, torch.Tens
     return tokens.to(device), torch.randn(count, text.output_dim, device=device)
 
 
-def ours(model: str, device: str, precision: str, length: int) -> Task:
-    text, steps = _stock_tower(model, device), 5
+@cache
+def _our_tower(model: str, device: str, precision: str) -> TextTower:
     shape = text_shape(open_clip.get_model_config(model))
-    tower = TextTower(shape, text.state_dict(), getattr(torch, precision))
-    tokens, targets = _pairs(text, BATCH_TOKENS[device] // length, length)
+    return TextTower(shape, _stock_tower(model, device).state_dict(), getattr(torch, precision))
+
+
+def ours(model: str, device: str, precision: str, length: int, pairs: int, steps: int) -> Task:
+    text, tower = _stock_tower(model, device), _our_tower(model, device, precision)
+    tokens, targets = _pairs(text, pairs, length)
     initial = text.token_embedding(tokens[:, :length])
 
     def task() -> float:
@@ -45,6 +54,24 @@ def ours(model: str, device: str, precision: str, length: int) -> Task:
         return steps * len(tokens)
 
     return task
+
+
+def grid_seconds(model: str, device: str, precision: str, rounds: int) -> list[float]:
+    """The default grid's batches, again and again. The first time includes every first use."""
+    tasks = [
+        ours(model, device, precision, length, part.stop - part.start, _GRID_STEPS)
+        for length, pairs in GRID.items()
+        for part in batches(pairs, length, BATCH_TOKENS[device])
+    ]
+    seconds = []
+    for _ in range(1 + rounds):
+        wait_for_device()
+        start = time.perf_counter()
+        for task in tasks:
+            task()
+        wait_for_device()
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def as_written(model: str, device: str, length: int, pairs: int, autocast: bool) -> Task:
@@ -66,6 +93,7 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=7, help="tokens, with start and end")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--grid", action="store_true", help="time the whole grid on a CPU too")
     options = parser.parse_args()
     model, device, length = options.model, options.device, options.length
     precision = resolve_precision(options.precision, device)
@@ -76,8 +104,10 @@ def main() -> None:
     product = partial(matrix_products, device, precision, BATCH_TOKENS[device], shape.width)
     stock_loop = partial(as_written, model, device, length)
     batch = 16 if device == "cpu" else 512
+    # A graph is recorded once a batch, so on a GPU a task has as many steps as a real one.
+    pairs, steps = BATCH_TOKENS[device] // length, _GRID_STEPS if device == "cuda" else 5
     contenders: dict[str, list[tuple[Crew, Callable[[], Task]]]] = {
-        "ours": [(crews[-1], partial(ours, model, device, precision, length))],
+        "ours": [(crews[-1], partial(ours, model, device, precision, length, pairs, steps))],
         "ceiling": [(crews[-1], partial(product, packed)) for packed in (True, False)],
         "as written": [(crew, partial(stock_loop, 1, False)) for crew in crews],
         "batched, autocast": [(crew, partial(stock_loop, batch, True)) for crew in crews],
@@ -98,6 +128,12 @@ def main() -> None:
     rates["ceiling"] /= 2 * shape.forward_flops(length)
     for name, rate in rates.items():
         print(f"{name:18} {rate:10,.1f} pair-steps/s   ours / this = {rates['ours'] / rate:.2f}")
+    if options.grid or device == "cuda":
+        first, *later = grid_seconds(model, device, precision, options.rounds)
+        print(
+            f"the grid, {sum(GRID.values()):,} pairs × {_GRID_STEPS} steps: "
+            f"{statistics.median(later):.2f} s, and {first:.2f} s the first time"
+        )
 
 
 if __name__ == "__main__":

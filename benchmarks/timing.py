@@ -45,16 +45,16 @@ def _start(threads: int, barrier: Any) -> None:
 def _measure(prepare: Callable[[], Task], seconds: float) -> float:
     task = prepare()
     task()
-    _wait_for_device()
+    wait_for_device()
     _barrier.wait()
     start, units = time.perf_counter(), 0.0
     while time.perf_counter() - start < seconds:
         units += task()
-        _wait_for_device()
+        wait_for_device()
     return units / (time.perf_counter() - start)
 
 
-def _wait_for_device() -> None:
+def wait_for_device() -> None:
     if torch.accelerator.is_available():
         torch.accelerator.synchronize()
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import stock
-from runner.core import hardware, linear
+from runner.core import hardware, linear, replay
 from runner.core.promptcraft import Vocabulary, equation_3, optimise_embeddings
 from runner.core.text_tower import TextTower
 from runner.encoders.text import TextEncoder, stock_text_tower, text_shape
@@ -114,12 +114,13 @@ def random_tower(architecture, device="cpu", dtype=torch.float32):
     return TextTower(text_shape(architecture), tensors, dtype)
 
 
-def test_a_diverged_pair_does_not_touch_its_neighbours():
-    tower, targets = random_tower(TINY), torch.randn(3, 24)
+@pytest.mark.parametrize("device", sorted({"cpu", ACCELERATOR}))
+def test_a_diverged_pair_does_not_touch_its_neighbours(device):
+    tower, targets = random_tower(TINY, device), torch.randn(3, 24, device=device)
     initial = tower.embed([[1, 2, 3]] * 3)
-    clean = optimise_embeddings(tower, initial, targets, steps=3, lr=0.01, cosine_weight=1)
+    clean = optimise_embeddings(tower, initial, targets, steps=6, lr=0.01, cosine_weight=1)
     targets[1] = torch.nan
-    mixed = optimise_embeddings(tower, initial, targets, steps=3, lr=0.01, cosine_weight=1)
+    mixed = optimise_embeddings(tower, initial, targets, steps=6, lr=0.01, cosine_weight=1)
     assert mixed[1].isnan().all()
     assert torch.equal(mixed[[0, 2]], clean[[0, 2]])
 
@@ -150,6 +151,20 @@ def test_an_accelerator_takes_the_same_steps_as_the_cpu(precision, tolerance):
         )
         moves.append((moved - initial).cpu())
     assert relative_error(moves[1], moves[0]) < tolerance
+
+
+@pytest.mark.skipif(ACCELERATOR != "cuda", reason="needs CUDA")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_replayed_graph_takes_the_same_steps_as_python(monkeypatch, dtype):
+    tower, targets = random_tower(TINY, "cuda", dtype), torch.randn(5, 24, device="cuda")
+    initial = tower.embed([list(range(i, i + 7)) for i in range(5)])
+    settings = {"steps": 12, "lr": 0.01, "cosine_weight": 1}
+    replays, replay_once = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay_once(g)))
+    replayed = optimise_embeddings(tower, initial, targets, **settings)
+    monkeypatch.setattr(replay, "_FEWEST_REPLAYED", 13)
+    assert torch.equal(replayed, optimise_embeddings(tower, initial, targets, **settings))
+    assert len(replays) == 11
 
 
 @pytest.mark.parametrize("native, expected", [(True, "bfloat16"), (False, "float32")])

@@ -3,16 +3,25 @@
 Shape suffixes: B pairs, L positions from start-of-text to end-of-text, W width, E vector size.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from runner.core.linear import FrozenLinear
+from runner.core.replay import repeat
 from runner.core.text_tower import TextTower
 
 # Past these, a batch takes more memory and runs no faster.
 BATCH_TOKENS = {"cpu": 1024, "mps": 2048, "cuda": 16384}
 _ROWS_A_LOOKUP = 128  # bounds the rows-by-vocabulary table of similarities
+
+
+def batches(pairs: int, length: int, most_tokens: int) -> list[slice]:
+    """The fewest batches, of even sizes, for prompts of `length` tokens."""
+    size = math.ceil(pairs / math.ceil(pairs * length / most_tokens))
+    return [slice(start, min(start + size, pairs)) for start in range(0, pairs, size)]
 
 
 def equation_3(vectors_BE: Tensor, targets_BE: Tensor, cosine_weight: float) -> Tensor:
@@ -36,11 +45,15 @@ def optimise_embeddings(
     The losses are summed and Adam works element by element, so no pair affects another.
     """
     embeddings_BLW = initial_BLW.clone().requires_grad_()
-    optimiser = torch.optim.Adam([embeddings_BLW], lr=lr, fused=True)
-    for _ in range(steps):
+    on_cuda = embeddings_BLW.is_cuda
+    optimiser = torch.optim.Adam([embeddings_BLW], lr=lr, fused=True, capturable=on_cuda)
+
+    def step() -> None:
         optimiser.zero_grad()
         torch.autograd.backward(equation_3(tower(embeddings_BLW), targets_BE, cosine_weight).sum())
         optimiser.step()
+
+    repeat(step, steps, embeddings_BLW.device)
     return embeddings_BLW.detach()
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from runner.core.promptcraft import BATCH_TOKENS, Vocabulary, optimise_embeddings
+from runner.core.promptcraft import BATCH_TOKENS, Vocabulary, batches, optimise_embeddings
 from runner.core.text_tower import TextTower
 from runner.encoders.text import TextEncoder
 from runner.evaluators.base import Evaluator
@@ -43,10 +43,8 @@ class Inversion(Evaluator):
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
         model = _load_model(self.encoder, device, precision)
-        tokens = len(cells) * len(self.tokens(cells["initial"].iloc[0]))
-        batches = -(-tokens // BATCH_TOKENS[device])
-        size = -(-len(cells) // batches)
-        parts = (cells.iloc[start : start + size] for start in range(0, len(cells), size))
+        length = len(self.tokens(cells["initial"].iloc[0]))
+        parts = (cells.iloc[part] for part in batches(len(cells), length, BATCH_TOKENS[device]))
         return pd.concat([self._invert(part, model) for part in parts], ignore_index=True)
 
     def _invert(self, cells: pd.DataFrame, model: "_Model") -> pd.DataFrame:
