@@ -14,7 +14,7 @@ from runner.core.replay import repeat
 from runner.core.text_tower import TextTower
 
 # Past these, a batch takes more memory and runs no faster.
-BATCH_TOKENS = {"cpu": 1024, "mps": 2048, "cuda": 16384}
+BATCH_TOKENS = {"cpu": 1024, "mps": 2048, "cuda": 32768}
 _ROWS_A_LOOKUP = 128  # bounds the rows-by-vocabulary table of similarities
 
 

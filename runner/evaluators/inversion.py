@@ -1,7 +1,7 @@
 """Recover a target prompt from its vector, starting from another prompt."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import pandas as pd
 import torch
@@ -49,11 +49,13 @@ class Inversion(Evaluator):
 
     def _invert(self, cells: pd.DataFrame, model: "_Model") -> pd.DataFrame:
         tokenizer = self.encoder.tokenizer
-        target_prompts = [self.tokens(word) for word in cells["target"]]
+        # A grid repeats its words, and tokenising every pair's would leave a GPU idle.
+        tokens_of, spelling = cache(self.tokens), cache(tokenizer.spelling)
+        target_prompts = [tokens_of(word) for word in cells["target"]]
         targets = model.targets(target_prompts)
         embeddings = optimise_embeddings(
             model.fast,
-            model.fast.embed([self.tokens(word) for word in cells["initial"]]),
+            model.fast.embed([tokens_of(word) for word in cells["initial"]]),
             targets,
             steps=self.steps,
             lr=self.lr,
@@ -67,7 +69,7 @@ class Inversion(Evaluator):
             {
                 "recovered": recovered,
                 "contains": [
-                    tokenizer.spelling(word) in text
+                    spelling(word) in text
                     for word, text in zip(cells["target"], recovered, strict=True)
                 ],
                 "exact": [
