@@ -105,3 +105,12 @@ def test_an_accelerator_gives_the_cpus_vectors(name):
     expected = image_tower(architecture, tensors, "cpu", "float32")(images)
     tower = image_tower(architecture, tensors, device, hardware.resolve_precision("auto", device))
     assert F.cosine_similarity(tower(images.to(device)).cpu(), expected).min() > 0.999
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_float32_on_cuda_is_the_cpus_float32(tmp_path, name):
+    encoder = ImageEncoder.find(write_model(tmp_path, ARCHITECTURES[name]))
+    images = torch.randn(3, 3, encoder.preprocess.height, encoder.preprocess.width)
+    cpu, gpu = (encoder.load(d, "float32")(images.to(d)).cpu() for d in ("cpu", "cuda"))
+    torch.testing.assert_close(gpu, cpu, atol=2e-5, rtol=1e-4)

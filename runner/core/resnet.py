@@ -69,8 +69,13 @@ class _Convolution:
         self._packed = False
 
     def __call__(self, x: Tensor, relu: bool = True, onto: Tensor | None = None) -> Tensor:
-        """The convolution, added to `onto` (which is overwritten), then a ReLU."""
+        """The convolution, added to `onto` (which may be overwritten), then a ReLU."""
         x = x.to(self._bias.dtype)
+        if relu and x.is_cuda and torch.version.cuda:  # ROCm's devices go by the name too
+            layout = (self._stride, self._padding, [1, 1], 1)
+            if onto is None:
+                return torch.cudnn_convolution_relu(x, self._weight, self._bias, *layout)
+            return torch.cudnn_convolution_add_relu(x, self._weight, onto, 1, self._bias, *layout)
         if not uses_onednn(self._bias):
             y: Tensor = F.conv2d(x, self._weight, self._bias, self._stride, self._padding)
             y = y if onto is None else y.add_(onto)
