@@ -1,4 +1,4 @@
-"""A model's preprocessing, on tensors, so that it runs on a CPU or a GPU alike."""
+"""A model's preprocessing, on tensors: resizing on the CPU, and normalising on any device."""
 
 from dataclasses import dataclass
 
@@ -23,24 +23,21 @@ class Preprocess:
     """How much of the resized image the frame keeps, a side. timm's models keep less than all."""
 
     def fit(self, image: Tensor) -> Tensor:
-        """Any uint8 image, 3 × h × w, in the model's frame. It matches Pillow to a level or two."""
+        """A uint8 image, channels × h × w, in the model's frame, within two levels of Pillow."""
         if self.mode == "shortest":
             # Scaling up all of a long strip, only to crop it, could take any amount of memory.
             longest = _LONGEST_ASPECT * min(image.shape[1:])
             image = _centre(image, min(image.shape[1], longest), min(image.shape[2], longest))
-        # Pillow rounds between its horizontal and vertical passes, as the CPU's uint8 kernel does.
-        source = image[None] if image.is_cpu else image[None].float()
+        # In uint8, this kernel rounds between its two passes as Pillow does. In float32 it doesn't.
         size = self._resized(*image.shape[1:])
-        resized = F.interpolate(source, size, mode=self.interpolation, antialias=True)[0]
-        if not image.is_cpu:
-            resized = resized.clamp_(0, 255).round_().to(torch.uint8)
+        resized = F.interpolate(image[None], size, mode=self.interpolation, antialias=True)[0]
         return _centre(resized, self.height, self.width)
 
     def normalise(self, images: Tensor) -> Tensor:
         """uint8 frames, B × 3 × height × width, as the float32 that the model takes."""
-        mean, std = (
-            torch.tensor(v, device=images.device).view(3, 1, 1) for v in (self.mean, self.std)
-        )
+        # A blocking copy would wait for all the work that the GPU has queued.
+        statistics = torch.tensor([self.mean, self.std]).view(2, 3, 1, 1)
+        mean, std = statistics.to(images.device, non_blocking=images.is_cuda)
         return images.float().mul_(1 / (255 * std)).sub_(mean / std)
 
     def _resized(self, h: int, w: int) -> tuple[int, int]:

@@ -4,6 +4,8 @@ import io
 import warnings
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 MAX_PIXELS = 100_000_000
@@ -47,6 +49,19 @@ def decode_image(content: bytes) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def padded_pixels(image: Image.Image) -> NDArray[np.uint8]:
+    """An RGB image as Pillow holds it, height × width × RGBX, read-only and seldom copied.
+
+    torch's resizing kernel wants that layout too, and would only undo a packing into three bytes.
+    """
+    try:
+        flat = pa.array(image).values.to_numpy()
+    except ValueError:  # Pillow keeps a large image in several blocks
+        flat = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
+    pixels: NDArray[np.uint8] = flat.reshape(image.height, image.width, 4)
+    return pixels
 
 
 def _upright(content: bytes) -> Image.Image:
