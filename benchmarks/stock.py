@@ -3,7 +3,7 @@
 It shares no code with `runner`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import open_clip
@@ -49,15 +49,15 @@ def algorithm_1(
 
 
 class _Files(torch.utils.data.Dataset[Tensor]):
-    def __init__(self, files: Sequence[str], transform: Any) -> None:
-        self._files, self._transform = files, transform
+    def __init__(self, files: Sequence[str], transform: Any, dtype: torch.dtype) -> None:
+        self._files, self._transform, self._dtype = files, transform, dtype
 
     def __len__(self) -> int:
         return len(self._files)
 
     def __getitem__(self, index: int) -> Tensor:
         image: Tensor = self._transform(Image.open(self._files[index]))
-        return image
+        return image.to(self._dtype)  # here, so that half as many bytes cross between processes
 
 
 def load_clip(name: str, pretrained: str | None = "openai") -> tuple[Any, Any]:
@@ -66,20 +66,29 @@ def load_clip(name: str, pretrained: str | None = "openai") -> tuple[Any, Any]:
     return model.eval().requires_grad_(False), transform
 
 
-def embed_files(
-    model: Any,
-    transform: Any,
-    files: Sequence[str],
-    workers: int,
-    batch: int,
-    autocast: bool = False,
-) -> Iterator[Tensor]:
-    """The usual loop: a DataLoader, and `encode_image` on each batch."""
+def file_loader(
+    model: Any, transform: Any, files: Sequence[str], workers: int, batch: int
+) -> Iterable[Tensor]:
     weight = next(model.visual.parameters())
-    loader = torch.utils.data.DataLoader(
-        _Files(files, transform), batch, num_workers=workers, pin_memory=weight.is_cuda
+    return torch.utils.data.DataLoader(
+        _Files(files, transform, weight.dtype),
+        batch,
+        num_workers=workers,
+        pin_memory=weight.is_cuda,
+        persistent_workers=workers > 0,
     )
-    for images in loader:
-        with torch.autocast(weight.device.type, torch.bfloat16, enabled=autocast):
-            vectors = model.encode_image(images.to(weight.device, weight.dtype, non_blocking=True))
-        yield vectors.float().cpu()
+
+
+def embed_batches(model: Any, batches: Iterable[Tensor], autocast: bool = False) -> Tensor:
+    """The usual loop. The vectors stay on the device until the end, so that it never waits."""
+    device = next(model.visual.parameters()).device
+    with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
+        vectors = [model.encode_image(images.to(device, non_blocking=True)) for images in batches]
+    return torch.cat(vectors).float().cpu()
+
+
+def embed_files(
+    model: Any, transform: Any, files: Sequence[str], workers: int, batch: int
+) -> list[Tensor]:
+    vectors = embed_batches(model, file_loader(model, transform, files, workers, batch))
+    return list(vectors.split(batch))
