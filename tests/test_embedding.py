@@ -11,17 +11,10 @@ import open_clip
 import pandas as pd
 import pytest
 import torch
-import torch.nn.functional as F
-import torchvision
 from PIL import Image, ImageOps
 
 from runner import locations
-from runner.core.hardware import best_device
-from runner.datasets.decoding import decode_image, is_plain_jpeg, keep_box, keep_mask
-from runner.encoders.image import ImageEncoder
-from runner.evaluators.embedding import Embedder
-from runner.execution.images import ImageWork
-from runner.store.features import gather
+from runner.datasets.decoding import decode_image, keep_box, keep_mask
 from tests.conftest import picture, write_model, write_pictures
 
 NAMES = ["b/same.png", "a/same.png", "a/Ünï 猫.PNG", "a/photo.JPEG", "c/x.png"]
@@ -174,47 +167,6 @@ def test_out_is_never_a_file_that_we_did_not_write(embed, folder, tmp_path):
     pd.DataFrame({"path": ["images/c/x.png"]}).to_parquet(tmp_path / "features.parquet")
     embed(tmp_path / "features.parquet", status=2)
     assert list(pd.read_parquet(tmp_path / "features.parquet")) == ["path"]
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_the_devices_decoder_agrees_with_pillow_and_hands_back_what_it_cannot_read(
-    tiny, folder, tmp_path, monkeypatch
-):
-    """On a machine without CUDA this drives the same code with torchvision's CPU decoder."""
-    device = "cuda" if best_device() == "cuda" else "cpu"
-    write_pictures(folder, ["1.jpg", "2.jpg"], seed=1)
-    (folder / "turned.jpg").write_bytes(viewer_cases()["rotated"][0])
-    jpeg = (folder / "1.jpg").read_bytes()
-    (folder / "cut.jpg").write_bytes(jpeg[:-200])
-    images = pd.DataFrame(
-        {"path": [str(folder / n) for n in ["1.jpg", "turned.jpg", "c/x.png", "2.jpg", "cut.jpg"]]}
-    )
-    real, decoded = torchvision.io.decode_jpeg, []
-
-    def counting(*arguments):
-        decoded.extend(images := real(*arguments))
-        return images
-
-    def failing(*_):
-        raise RuntimeError("unsupported JPEG")
-
-    results = []
-    for choice, decoder, expected in [
-        (False, counting, 0),
-        (True, counting, 2),
-        (True, failing, 0),
-        (None, counting, 4),
-    ]:
-        decoded.clear()
-        monkeypatch.setattr(torchvision.io, "decode_jpeg", decoder)
-        work = ImageWork(images, ImageEncoder.find(tiny), "float32", tmp_path / str(len(results)))
-        embedder = Embedder(work.job(), device, threads=2)
-        embedder._device_decodes = choice
-        assert len(embedder(work.to_embed()).unreadable) == 1
-        assert len(decoded) == expected or (choice is None and len(decoded) == 6)
-        work.refresh()
-        results.append(torch.tensor(gather(work.features().take(np.arange(5) < 4))))
-    assert all(F.cosine_similarity(results[0], other).min() > 0.999 for other in results[1:])
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

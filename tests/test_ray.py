@@ -139,7 +139,7 @@ def test_embedding_resumes_after_a_killed_driver_and_heals_a_killed_actor(
     jobs, embed, tiny, store, tmp_path
 ):
     folder = write_pictures(tmp_path / "images", [f"{number}.png" for number in range(4000)])
-    small_chunks = "import runner.execution.shards as s; s.MOST_IMAGES = 100"
+    small_chunks = "import runner.execution.shards as s; s.MOST_IMAGES['cpu'] = 100"
     command = [sys.executable, "-c", f"{small_chunks}; from runner.cli import app; app()", "embed"]
     command += [folder, "--model", tiny, "--executor=ray", "--device=cpu"]
     job = jobs(command, store, tmp_path / "ray.parquet", "features")

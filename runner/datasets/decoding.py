@@ -4,6 +4,8 @@ import io
 import warnings
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 MAX_PIXELS = 100_000_000
@@ -49,6 +51,19 @@ def decode_image(content: bytes) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def padded_pixels(image: Image.Image) -> NDArray[np.uint8]:
+    """An RGB image as Pillow holds it, height × width × RGBX, read-only and seldom copied.
+
+    torch's resizing kernel wants that layout too, and would only undo a packing into three bytes.
+    """
+    try:
+        flat = pa.array(image).values.to_numpy()
+    except ValueError:  # Pillow keeps a large image in several blocks
+        flat = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
+    pixels: NDArray[np.uint8] = flat.reshape(image.height, image.width, 4)
+    return pixels
+
+
 def _upright(content: bytes) -> Image.Image:
     image = open_image(content)
     kind = image.format
@@ -77,13 +92,6 @@ def _orientation(image: Image.Image) -> int:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:
         return 1
-
-
-def is_plain_jpeg(content: bytes) -> bool:
-    """Whether a bare JPEG decoder, which notices no rotation or truncation, would do."""
-    image = open_image(content)
-    upright = image.format == "JPEG" and _orientation(image) not in _TURNS
-    return upright and image.mode in ("RGB", "L") and content.endswith(b"\xff\xd9")
 
 
 def keep_mask(image: Image.Image, content: bytes) -> Image.Image:

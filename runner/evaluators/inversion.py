@@ -1,14 +1,14 @@
 """Recover a target prompt from its vector, starting from another prompt."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from runner.core.promptcraft import BATCH_TOKENS, Vocabulary, optimise_embeddings
+from runner.core.promptcraft import BATCH_TOKENS, Vocabulary, batches, optimise_embeddings
 from runner.core.text_tower import TextTower
 from runner.encoders.text import TextEncoder
 from runner.evaluators.base import TextEvaluator
@@ -43,19 +43,19 @@ class Inversion(TextEvaluator):
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
         model = _load_model(self.encoder, device, precision)
-        tokens = len(cells) * len(self.tokens(cells["initial"].iloc[0]))
-        batches = -(-tokens // BATCH_TOKENS[device])
-        size = -(-len(cells) // batches)
-        parts = (cells.iloc[start : start + size] for start in range(0, len(cells), size))
+        length = len(self.tokens(cells["initial"].iloc[0]))
+        parts = (cells.iloc[part] for part in batches(len(cells), length, BATCH_TOKENS[device]))
         return pd.concat([self._invert(part, model) for part in parts], ignore_index=True)
 
     def _invert(self, cells: pd.DataFrame, model: "_Model") -> pd.DataFrame:
         tokenizer = self.encoder.tokenizer
-        target_prompts = [self.tokens(word) for word in cells["target"]]
+        # A grid repeats its words, and tokenising every pair's would leave a GPU idle.
+        tokens_of, spelling = cache(self.tokens), cache(tokenizer.spelling)
+        target_prompts = [tokens_of(word) for word in cells["target"]]
         targets = model.targets(target_prompts)
         embeddings = optimise_embeddings(
             model.fast,
-            model.fast.embed([self.tokens(word) for word in cells["initial"]]),
+            model.fast.embed([tokens_of(word) for word in cells["initial"]]),
             targets,
             steps=self.steps,
             lr=self.lr,
@@ -69,7 +69,7 @@ class Inversion(TextEvaluator):
             {
                 "recovered": recovered,
                 "contains": [
-                    tokenizer.spelling(word) in text
+                    spelling(word) in text
                     for word, text in zip(cells["target"], recovered, strict=True)
                 ],
                 "exact": [

@@ -13,7 +13,8 @@ from runner.execution.work import Work
 from runner.store.shards import Shelf
 
 SHORTEST_SHARE = 0.2  # of the longest shard: smaller batches multiply less efficiently
-MOST_IMAGES = 4096  # for each minute of a chunk
+# For each minute that a chunk may take. Smaller chunks would leave a GPU waiting between them.
+MOST_IMAGES = {"cpu": 4096, "mps": 4096, "cuda": 16384}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ def in_order(shards: Iterable[Shard]) -> list[Shard]:
 
 def cut_images(images: pd.DataFrame, flops: float, slots: Slots) -> list[pd.DataFrame]:
     """Chunks of images, of `flops` each. However fast the model, a chunk's vectors stay small."""
-    each = max(flops, 60 * slots.flops_a_second / MOST_IMAGES)
+    each = max(flops, 60 * slots.flops_a_second / MOST_IMAGES[slots.device])
     return list(_cut(images, each, len(images) * each, slots))
 
 

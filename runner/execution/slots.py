@@ -12,7 +12,7 @@ RETRIES = 3  # for work whose worker died; work that raised would only raise aga
 ROUNDS = 3  # Ray retries no work whose worker died while starting, so we hand that in again
 
 # Rough rates that size the shards: operations a second for a CPU thread, or for a whole GPU.
-_FLOPS = {"cpu": 2e11, "mps": 2e12, "cuda": 5e13}
+_FLOPS = {"cpu": 2e11, "mps": 2e12, "cuda": 1.5e14}
 
 
 @dataclass(frozen=True)

@@ -95,14 +95,8 @@ class StudyRun:
         children = findings.configurations if is_sweep else []
         self.add(children)
         wanted = set(map(_key, children))
-        # Of children that two jobs both added, each job keeps the same one.
-        found = self._children(parent)
-        for child in sorted(
-            found, key=lambda run: (run.info.status != "FINISHED", run.info.run_id)
-        ):
-            if (key := child.data.tags.get("configuration")) not in wanted:
-                self._client.delete_run(child.info.run_id)
-            wanted.discard(key)
+        if self._finished != wanted or "resumed" in self._client.get_run(parent).data.tags:
+            self._keep_only(parent, wanted)
 
         tags = {"results": findings.digest, "run": findings.name, **findings.provenance}
         tags["mlflow.source.git.commit"] = findings.provenance["commit"]
@@ -118,6 +112,16 @@ class StudyRun:
         self._client.update_run(parent, name=f"{findings.name}, {tags['model']}"[:_LONGEST_NAME])
         self._client.set_terminated(parent)
         return parent
+
+    def _keep_only(self, parent: str, wanted: set[str]) -> None:
+        """Of children that two jobs both added, each job keeps the same one."""
+        found = self._children(parent)
+        for child in sorted(
+            found, key=lambda run: (run.info.status != "FINISHED", run.info.run_id)
+        ):
+            if (key := child.data.tags.get("configuration", "")) not in wanted:
+                self._client.delete_run(child.info.run_id)
+            wanted.discard(key)
 
     def _upload(self, parent: str, findings: Findings) -> None:
         with tempfile.TemporaryDirectory() as scratch:
@@ -138,6 +142,7 @@ class StudyRun:
         if run := next((run for run in earlier if run.data.params.items() <= params.items()), None):
             parent = str(run.info.run_id)
             self._client.update_run(parent, "RUNNING")
+            self._client.set_tag(parent, "resumed", "yes")
             for child in self._children(parent):
                 key = child.data.tags.get("configuration", "")
                 self._unfinished[key] = child.info.run_id
