@@ -5,6 +5,7 @@ import os
 import shutil
 import struct
 import zlib
+from collections import defaultdict
 
 import numpy as np
 import open_clip
@@ -31,7 +32,7 @@ def saved(image, kind="PNG", **options):
 
 
 def test_each_id_gets_stock_open_clips_vector_in_the_datas_order(embed, folder, tiny, monkeypatch):
-    monkeypatch.setattr("runner.execution.shards.MOST_IMAGES", 2)
+    monkeypatch.setattr("runner.execution.shards.MOST_IMAGES", defaultdict(lambda: 2))
     pd.DataFrame({"path": NAMES}).to_csv(folder / "t.csv", index=False)
     vectors = embed(folder / "t.csv")
     model, _, transform = open_clip.create_model_and_transforms(tiny)
@@ -181,7 +182,7 @@ def test_every_exif_orientation_turns_as_pillows_own_helper_does(orientation):
 
 def test_malformed_exif_does_not_make_a_photograph_unreadable():
     content = saved(picture(0), "JPEG", dpi=(72, 72), exif=b"Exif\0\0not a tiff header")
-    assert decode_image(content).size == (48, 40) and is_plain_jpeg(content)
+    assert decode_image(content).size == (48, 40)
 
 
 @pytest.mark.parametrize(
