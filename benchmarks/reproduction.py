@@ -30,7 +30,7 @@ def reason(run: Path, projection: str) -> str:
     if not any(note.startswith("Left out") and projection in note for note in notes):
         raise SystemExit(f"{run} lacks rows of {projection} for which it had the data.")
     needs = {"own_background": "Places' originals", "background_removed": "the images, and masks"}
-    return f"not run: needs {needs[projection]}"
+    return f"not run: needs {needs.get(projection, 'other images')}"
 
 
 def paper_tables(runs: list[Path]) -> dict[str, dict[str, str]]:

@@ -49,7 +49,7 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the cells to compute and to reuse, and stop.")
 ]
 Recompute = Annotated[bool, typer.Option("--recompute", help="Compute stored cells again too.")]
-Kind = Annotated[str | None, typer.Option(help="Only features, results or runs.")]
+Kind = Annotated[str | None, typer.Option(help="Only features, results, runs or scratch.")]
 Model = Annotated[str | None, typer.Option(help="Only this model's.")]
 
 MAX_LINES = 40
@@ -209,8 +209,7 @@ def remove(
         print(as_text(chosen))
         if not yes:
             typer.confirm(f"Remove these from {store} for good?", abort=True)
-        for item in chosen:
-            locations.remove_folder(item.folder)
+        locations.in_parallel(locations.remove, (file for item in chosen for file in item.files))
         print("Removed.")
 
 

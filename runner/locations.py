@@ -181,16 +181,26 @@ def stamps(files: Sequence[str]) -> list[str | None]:
 
     No file is read. A local stamp has the change time, which no program can set back.
     """
+    return [found and found[1] for found in _describe(files)]
+
+
+def sizes(files: Sequence[str]) -> list[int | None]:
+    return [found and found[0] for found in _describe(files)]
+
+
+def _describe(files: Sequence[str]) -> Iterator[tuple[int, str] | None]:
     folders = {parent(file) for file in files if file.startswith(S3)}
     listings = in_parallel(lambda folder: list(s3.objects(f"{folder}/", deep=False)), folders)
-    remote = {f.location: f"{f.location} {f.size} {f.etag}" for own in listings for f in own}
-    return [remote.get(file) if file.startswith(S3) else _local_stamp(file) for file in files]
+    remote = {
+        f.location: (f.size, f"{f.location} {f.size} {f.etag}") for own in listings for f in own
+    }
+    return (remote.get(file) if file.startswith(S3) else _describe_local(file) for file in files)
 
 
-def _local_stamp(file: str) -> str | None:
+def _describe_local(file: str) -> tuple[int, str] | None:
     try:
         status = os.stat(file)  # noqa: PTH116
     except (OSError, ValueError):
         return None
     fields = (status.st_size, status.st_ino, status.st_ctime_ns, status.st_mtime_ns)
-    return f"{file} {fields}" if S_ISREG(status.st_mode) else None
+    return (status.st_size, f"{file} {fields}") if S_ISREG(status.st_mode) else None

@@ -1,13 +1,12 @@
 """The folder that a run's files go to. It replaces only files that are as we wrote them."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from runner import locations
-from runner.datasets.own import LEDGER
 from runner.errors import InputError
+from runner.ledger import read_ledger, write_ledger
 from runner.store.places import check_writable, lasting_folder
 from runner.store.records import SUMMARY
 
@@ -17,12 +16,7 @@ class OutputFolder:
 
     def __init__(self, location: str | Path) -> None:
         self.path = lasting_folder(location, "--out")
-        self._ours: dict[str, list[str]] = {}
-        if locations.is_file(ledger := self._at(LEDGER)):
-            try:
-                self._ours = json.loads(locations.read_bytes(ledger))["files"]
-            except (ValueError, KeyError) as error:
-                raise InputError(f"{ledger} is damaged. Choose another --out.") from error
+        self._ours = read_ledger(self.path) or {}
 
     def check_writable(self) -> None:
         check_writable(self.path)
@@ -37,7 +31,7 @@ class OutputFolder:
 
     def replace(self, files: Mapping[str, bytes]) -> None:
         """Put `files` in the place of the last run's. The folder has no summary until `finish`."""
-        self.check(files)
+        self.check([*files, SUMMARY])
         ours = {n: [c] for n, c in self._checksums(self._ours).items() if c in self._ours[n]}
         for name in sorted(ours.keys() - files.keys(), key=lambda name: name != SUMMARY):
             locations.remove(self._at(name))
@@ -52,8 +46,7 @@ class OutputFolder:
         # If we are killed midway, each file is either its old or its new self. Both are ours.
         for name, content in files.items():
             self._ours.setdefault(name, []).append(hashlib.sha256(content).hexdigest())
-        ledger = json.dumps({"format": 1, "files": self._ours}).encode()
-        locations.write_bytes(self._at(LEDGER), ledger)
+        write_ledger(self.path, self._ours)
         locations.in_parallel(
             lambda name: locations.write_bytes(self._at(name), files[name]), files
         )

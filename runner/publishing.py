@@ -63,8 +63,10 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
     }
     output.replace(files)
 
-    tables = (content for name, content in files.items() if name.endswith((".parquet", ".csv")))
-    found = digest([hashlib.sha256(content).hexdigest() for content in tables])
+    # A cell that two jobs both computed differs in the time that it took, which is no finding.
+    findings = [results.drop(columns="seconds").to_parquet(index=False)]
+    findings += [content for name, content in files.items() if name.endswith(".csv")]
+    found = digest([hashlib.sha256(content).hexdigest() for content in findings])
     name = f"{study.name}-{found[:10]}"
     summary = {
         "format": records.SUMMARY_FORMAT,
@@ -81,7 +83,7 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
         "configurations": [asdict(configuration) for configuration in configurations],
     }
     records.keep(store, name, files | {records.SUMMARY: _as_json(summary)})
-    findings = Findings(
+    logged = Findings(
         name=name,
         digest=found,
         provenance=run.provenance | {"executor": run.executor},
@@ -90,7 +92,7 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
         files=files,
         tables={table.name: table.rows for table in report.tables},
     )
-    summary["mlflow_run_id"] = tracker.finish(findings)
+    summary["mlflow_run_id"] = tracker.finish(logged)
     output.finish(_as_json(summary))
     return Finished(results, report, summary)
 

@@ -2,6 +2,7 @@
 
 import time
 
+from runner import locations
 from runner.output import OutputFolder
 from runner.publishing import Computed, Finished, plan_of, publish
 from runner.store.places import store_location
@@ -31,7 +32,7 @@ def rebuild(run: str, out: str | None) -> Finished:
         summary["provenance"],
         started,
     )
-    output = OutputFolder(out or request.default_folder(store))
+    output = OutputFolder(out or f"{store}/runs/{locations.name(record.folder)}")
     with Tracker(store) as tracker:
         tracker.begin(plan_of(request, [results["key"]], started))
         return publish(computed, store, output, tracker)

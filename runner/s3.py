@@ -5,7 +5,9 @@ Every call raises FileNotFoundError for a missing object, and ConnectionError if
 
 import io
 import logging
+import os
 import random
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +22,7 @@ OUTAGE_SECONDS = 180
 _CONNECTIONS = 256
 
 _KEYS = "Check the keys or role, and that they may list, read, write and delete there."
+_DOWN = "Check AWS_ENDPOINT_URL, and that the server is up."
 _ADVICE = {
     "NoSuchBucket": "Create the bucket, or check its name and AWS_ENDPOINT_URL.",
     "NoCredentialsError": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE.",
@@ -86,6 +89,8 @@ def objects(prefix: str, deep: bool, limit: int = 1000) -> Iterator[Object]:
     )
     while True:
         page = _call(prefix, lambda client: client.list_objects_v2(**request))
+        if "IsTruncated" not in page:
+            raise ConnectionError(f"S3 failed on {prefix}: its reply is no listing. {_DOWN}")
         for item in page.get("Contents", []):
             if not item["Key"].endswith("/"):
                 location = f"{SCHEME}{bucket}/{item['Key']}"
@@ -125,18 +130,22 @@ class _Ranges(io.RawIOBase):
         return len(part)
 
 
-def arrow_filesystem() -> Any:
-    """For Ray. Left to itself, Arrow may ignore AWS_ENDPOINT_URL and go to Amazon.
+def arrow_filesystem(location: str) -> Any:
+    """For Ray. Arrow may ignore AWS_ENDPOINT_URL, and follows no redirect to a bucket's region.
 
     It finds the credentials for itself, since any that it was given would be pickled with it.
     """
     from pyarrow.fs import S3FileSystem
 
-    settings = client().meta
-    region = settings.region_name.replace("aws-global", "us-east-1")
-    is_amazon = settings.endpoint_url.endswith(".amazonaws.com")
+    bucket, prefix = _address(location).values()
+    reply = _call(location, lambda s3: s3.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1))
+    endpoint, region = client().meta.endpoint_url, client().meta.region_name
+    region = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or region
+    is_default = re.fullmatch(r"https://s3(\.[-\w]+)?\.amazonaws\.com", endpoint)
     return S3FileSystem(
-        region=region, endpoint_override=None if is_amazon else settings.endpoint_url
+        region=region.replace("aws-global", "us-east-1"),
+        endpoint_override=None if is_default else endpoint,
+        tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE"),
     )
 
 
@@ -153,7 +162,10 @@ def client() -> Any:
         # Not every compatible server takes the newer checksums, and our files carry their own.
         request_checksum_calculation="when_required",
     )
-    return boto3.Session().client("s3", config=config)
+    try:
+        return boto3.Session().client("s3", config=config)
+    except ValueError:  # whose message repeats the address, which may hold a password
+        raise ConnectionError("AWS_ENDPOINT_URL must be an address such as https://HOST.") from None
 
 
 def _address(location: str) -> dict[str, str]:
@@ -175,16 +187,19 @@ def _call(location: str, request: Callable[[Any], T]) -> T:
     while True:
         try:
             answer = request(client())
-        except (exceptions.BotoCoreError, exceptions.ClientError, Boto3Error) as error:
+        except (exceptions.BotoCoreError, exceptions.ClientError, Boto3Error) as raised:
+            error: Any = raised
+            if isinstance(raised, Boto3Error):  # a transfer in parts wraps its cause
+                error = getattr(raised, "last_exception", None) or raised.__context__ or raised
             reply = getattr(error, "response", None) or {}
             code = reply.get("Error", {}).get("Code", type(error).__name__)
             status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            if code in ("NoSuchKey", "404"):
+            if code == "NoSuchKey":
                 raise FileNotFoundError(2, "No such file or directory", location) from error
-            passing = isinstance(error, broken) or status >= 500 or status == 429
+            # A 404 with no code of S3's is from a proxy that has lost its server.
+            passing = isinstance(error, broken) or status >= 500 or status == 429 or code == "404"
             if not (passing and known_to_work.is_set() and time.monotonic() < deadline):
-                down = "Check AWS_ENDPOINT_URL, and that the server is up." * passing
-                advice = _ADVICE.get(code, down)
+                advice = _ADVICE.get(code, _DOWN * passing)
                 raise ConnectionError(
                     f"S3 failed on {location}: {error}. {advice}".strip()
                 ) from error

@@ -28,6 +28,7 @@ def table():
             "shape": np.array(["dot", "ring", "star"])[x[:, 2:5].argmax(1)],
             "rare": (np.arange(count) % 100 == 0).astype(int),
             "note": [f"photo {i}" for i in range(count)],
+            "camera": ["Canon", "canon", "Sony"] * (count // 3),
             "holed": ["", "x", "y"] * (count // 3),
         }
     )
@@ -57,7 +58,8 @@ def test_every_column_is_probed_and_sorted(run):
     assert list(read_table(results, "summary")["label"])[-3] == "hard"
     worst = results.groupby("label")["worst_group"].mean()
     assert worst["easy"] > 0.85 and worst["shape"] > 0.75 > worst["hard"]
-    assert "note (900 different values), holed (it has empty cells)" in results.attrs["notes"][0]
+    for reason in ("note (900 different", "camera (one camera spelt", "holed (it has empty"):
+        assert reason in results.attrs["notes"][0]
     alone = run(label="shape", seeds=[1], recompute=True)
     together = results[(results["label"] == "shape") & (results["seed"] == 1)]
     assert alone["test_correct"].item() == together["test_correct"].item()
@@ -136,10 +138,20 @@ def test_report_pools_seeds_counts_shared_cells_once_and_keeps_settings_apart(
 
 def test_report_never_pools_other_data_of_the_same_name(run, table, clipskew, tmp_path):
     run(label="hard", out=tmp_path / "before")
-    table["hard"] = table["easy"]
+    train = table["split"] == "train"  # the groups keep their sizes
+    table.loc[train, ["hard", "site"]] = table.loc[train, ["hard", "site"]].to_numpy()[::-1]
     run(label="hard", seeds=[2, 3], out=tmp_path / "after")
     clipskew("report", tmp_path / "before", tmp_path / "after", "--out", tmp_path / "merged")
     assert list(pd.read_csv(tmp_path / "merged/tables/accuracy.csv")["run"]) == ["before", "after"]
+
+
+def test_report_lines_up_data_sets_whose_labels_have_other_names(run, table, clipskew, tmp_path):
+    run(label="easy", out=tmp_path / "a")
+    table.to_csv(tmp_path / "other.csv", index=False)
+    run(data=tmp_path / "other.csv", label="hard", out=tmp_path / "b")
+    clipskew("report", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "merged")
+    merged = pd.read_csv(tmp_path / "merged/tables/accuracy.csv")
+    assert merged.shape == (1, 6) and merged.notna().all(axis=None)
 
 
 def test_users_text_stays_text_in_latex():

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import open_clip
@@ -183,6 +183,7 @@ def test_shuffled_test_labels_change_no_weight_and_no_epoch(run, root, tmp_path,
         table = pd.read_csv(root / "data.csv")
         rows, labels = table["split"] == split, ["label", "group"]
         table.loc[rows, labels] = table.loc[rows, labels].sample(frac=1, random_state=0).to_numpy()
+        table.loc[table.index[rows][:1], "label"] = "auk" if split == "test" else "duck"
         table.to_csv(root / f"{split}.csv", index=False)
         monkeypatch.setenv("CLIPSKEW_STORE", str(tmp_path / split))
         results = run(
@@ -199,7 +200,11 @@ def test_shuffled_test_labels_change_no_weight_and_no_epoch(run, root, tmp_path,
     assert sorted(probes["val"].values()) != sorted(probes["none"].values())
 
 
-def test_a_copy_of_a_test_image_is_never_a_background(run, root, tmp_path):
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_copy_of_a_test_image_is_never_a_background(run, root, embed, tmp_path, from_file):
+    if from_file:
+        embed(root / "data.csv")
+        run = partial(run, features=embed.out)
     scenes = write_pictures(tmp_path / "scenes", ["sea/0.png", "sea/1.png"])
     for number in range(250, 280):
         shutil.copy(root / f"images/{number}.png", scenes / f"sea/copy{number}.png")
@@ -209,6 +214,14 @@ def test_a_copy_of_a_test_image_is_never_a_background(run, root, tmp_path):
         InputError, match="3 background vectors need as many images of nature, and there are 2"
     ):
         run(backgrounds=scenes, projection="nature", n_vectors=3)
+
+
+def test_a_test_images_background_is_known_below_any_folder(run, root, tmp_path):
+    shutil.copytree(root / "places", tmp_path / "above/data_large")
+    results = run(backgrounds=tmp_path / "above", projection="places", n_vectors=20, method="erm")
+    drawn = {id for text in results["backgrounds"] for id in json.loads(text)[0]}
+    held_out = pd.read_csv(root / "data.csv").query("split != 'train'")["background_path"]
+    assert len(drawn) > 30 and not drawn & set("data_large/" + held_out)
 
 
 def test_an_unreadable_background_is_named_or_passed_over(run, tmp_path):

@@ -10,6 +10,7 @@ import runner
 from infra.stack import free_port
 from runner.evaluators.inversion import Inversion
 from runner.provenance import commit
+from runner.tracking import server
 from runner.tracking.runs import StudyRun
 from tests.conftest import wait_until
 
@@ -76,6 +77,36 @@ def test_a_sweep_is_logged_as_it_goes_and_an_interrupted_one_is_taken_up(tiny, s
     )
     runner.run("promptcraft_grid", **settings)
     assert [runs()[run.info.run_id] for run in (dead, alive)] == ["KILLED", "RUNNING"]
+
+
+def test_a_job_that_gives_up_leaves_its_twins_run_finished(tiny, store, monkeypatch):
+    settings, ids = {"model": tiny, "words": ["cat"], "steps": 1}, []
+
+    def twin_first(self, *arguments):
+        monkeypatch.undo()
+        monkeypatch.setenv("CLIPSKEW_STORE", str(store))
+        wait_until(lambda: opened.call_count)
+        ids.append(runner.run("promptcraft_grid", **settings).attrs["mlflow_run_id"])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Inversion, "compute", twin_first)
+    monkeypatch.setattr(StudyRun, "beat", opened := mock.Mock())
+    with pytest.raises(KeyboardInterrupt):
+        runner.run("promptcraft_grid", **settings)
+    again = runner.run("promptcraft_grid", **settings, recompute=True)
+    (run,) = MlflowClient(f"sqlite:///{store / 'mlflow.db'}").search_runs(["1"])
+    assert run.info.status == "FINISHED" and [run.info.run_id] == ids == [
+        again.attrs["mlflow_run_id"]
+    ]
+
+
+def test_a_database_whose_creation_was_cut_short_is_made_again(store, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("alembic.command.upgrade", mock.Mock(side_effect=KeyboardInterrupt))
+        server.open_experiment("study", str(store))
+    assert not (store / "mlflow.db").exists()
+    assert server.open_experiment("study", str(store))[1] == "1"
+    assert {file.name for file in store.iterdir()} <= {"mlflow.db", "mlflow.lock"}
 
 
 @pytest.mark.parametrize("scheme", ["http", "nonsense"])

@@ -29,19 +29,20 @@ def listed(clipskew, *options):
 def test_list_and_remove(clipskew, data, tiny, store, tmp_path, untracked):
     other = write_model(tmp_path / "other", seed=1)
     runner.run("zero_shot", data=data, model=[tiny, other])
-    (store / "notes.txt").write_text("mine")
+    report = next((store / "runs").iterdir()).relative_to(store)
+    mine = ["notes.txt", "runs/x/summary.json", f"{report}/mine.txt", "results/a/b/c/d/e.parquet"]
+    for name in mine:
+        (store / name).parent.mkdir(parents=True, exist_ok=True)
+        (store / name).write_text("[1]")
     items = listed(clipskew)
     assert [item[0] for item in items] == [
-        *["features"] * 2,
-        *["results"] * 2,
-        *["runs"] * 2,
-        "other",
-        "other",
+        *sorted(["features", "results", "runs"] * 2),
+        *["other"] * 4,
     ]
     files = [file for file in store.rglob("*") if file.is_file()]
     assert sum(int(item[4]) for item in items) == len(files)
     assert (
-        f"8 items, {sum(f.stat().st_size for f in files) / 1000:.1f} kB"
+        f"10 items, {sum(f.stat().st_size for f in files) / 1000:.1f} kB"
         in clipskew("store", "list").stdout
     )
 
@@ -61,6 +62,10 @@ def test_list_and_remove(clipskew, data, tiny, store, tmp_path, untracked):
     assert clipskew("store", "remove", results[1], "--yes").exit_code == 0
     again = runner.run("zero_shot", data=data, model=[tiny, other]).attrs
     assert [again[k] for k in ("images_embedded", "cells_computed", "cells_reused")] == [8, 1, 1]
+    for kind in ("features", "results", "runs"):
+        assert clipskew("store", "remove", f"--kind={kind}", "--yes").exit_code == 0
+    left = {str(file.relative_to(store)) for file in store.rglob("*") if file.is_file()}
+    assert {name for name in left if not name.startswith("contents/")} == set(mine)
 
 
 def test_a_run_is_rebuilt_without_its_data_its_cells_or_its_folder(
@@ -74,6 +79,10 @@ def test_a_run_is_rebuilt_without_its_data_its_cells_or_its_folder(
         f.relative_to(tmp_path / "out"): f.read_bytes() for f in (tmp_path / "out").rglob("*.*")
     }
     assert f"run {first['mlflow_run_id']}" in clipskew("store", "rebuild", tmp_path / "out").stdout
+    (tmp_path / "out/config.yaml").write_text("study: zero_shot")
+    assert "has been changed" in clipskew("store", "rebuild", tmp_path / "out").stderr
+    (data / "summary.json").write_text("mine")
+    assert clipskew("store", "rebuild", first["run"], "--out", data).exit_code == 2
     for folder in (data, tmp_path / "out", store / "results", store / "features"):
         shutil.rmtree(folder)
     embed.out.unlink()

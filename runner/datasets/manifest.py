@@ -81,11 +81,16 @@ class Manifest:
     def present(self) -> NDArray[np.bool_]:
         return np.array([s is not None for s in locations.stamps(self.images["path"].tolist())])
 
+    def attribute(self, group: str) -> str | None:
+        """The column that a `group` setting names."""
+        return {"auto": self.group, "none": None}.get(name := column_name(group), name)
+
     def groups(self, label: str = "auto", group: str = "auto") -> Groups:
         """`auto` takes the data set's own column, and `group="none"` groups by class alone."""
-        label = self.label if label == "auto" else column_name(label)
-        own = None if self.group == label else self.group
-        attribute = {"auto": own, "none": None}.get(group, column_name(group))
+        label = self.label if column_name(label) == "auto" else column_name(label)
+        attribute = self.attribute(group)
+        if attribute == label and column_name(group) == "auto":
+            attribute = None
         if attribute == label:
             raise InputError(f"The column {label!r} can't be both the label and the group.")
         classes = self._categories(label)

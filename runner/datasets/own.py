@@ -8,9 +8,7 @@ from runner import locations
 from runner.datasets.manifest import SPLIT_NAMES, Manifest, image_rows
 from runner.datasets.tables import name_some, read_table
 from runner.errors import InputError
-
-LEDGER = ".clipskew.json"
-"""Marks a folder that a run wrote its results to."""
+from runner.ledger import LEDGER
 
 # The formats that can't be decoded are listed too, so that they fail by name.
 _READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm .pbm .jp2"

@@ -55,10 +55,11 @@ class Distillation(Evaluator):
         return pd.DataFrame({"batch": 0, "flops": flops}, cells.index)
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
-        names = cells["head"].unique()
-        loaded = dict(zip(names, load_heads(self.heads[name] for name in names), strict=True))
+        names, classes = cells["head"].unique(), len(self.labels.groups.classes)
+        loaded = dict(
+            zip(names, load_heads([self.heads[name] for name in names], classes), strict=True)
+        )
         bases = {name: self.spans[name].bases() for name in cells["span"].unique() if name}
-        classes = len(self.labels.groups.classes)
         absent = Linear(torch.zeros(classes, self.encoder.width), torch.zeros(classes))
         y, is_test = self.labels.groups.y, self.labels.groups.split == SPLITS.index("test")
 

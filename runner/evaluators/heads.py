@@ -29,6 +29,10 @@ class PromptHead:
 class ProbeHead:
     shelf: Shelf
     key: str
+    classes: tuple[int, ...]
+    """The class of each of its outputs."""
+    task: str
+    """Names the labels that it was trained on."""
 
 
 Head = PromptHead | ProbeHead
@@ -44,8 +48,8 @@ def prompt_weights(encoder: TextEncoder, prompts: list[list[str]], device: str) 
     return weights
 
 
-def load_heads(heads: Iterable[Head]) -> list[Linear | None]:
-    """On the CPU. None for a probe whose training failed."""
+def load_heads(heads: Iterable[Head], classes: int) -> list[Linear | None]:
+    """On the CPU. None for a probe whose training failed. A class that it never saw never wins."""
     shelves, loaded = {}, list[Linear | None]()
     for head in heads:
         if isinstance(head, PromptHead):
@@ -57,8 +61,17 @@ def load_heads(heads: Iterable[Head]) -> list[Linear | None]:
         if (row := shelves[head.shelf].get(head.key)) is None:
             loaded.append(None)
         else:
-            bias = torch.tensor(row["bias"])
-            loaded.append(
-                Linear(torch.tensor(row["weight"]).view(len(bias), -1), bias, row["epoch"])
+            outputs, known = (
+                torch.tensor(row["weight"]).view(len(row["bias"]), -1),
+                list(head.classes),
             )
+            weight, bias = (
+                outputs.new_zeros(classes, outputs.shape[1]),
+                torch.full([classes], -torch.inf),
+            )
+            weight[known], bias[known] = (
+                outputs[: len(known)],
+                torch.tensor(row["bias"][: len(known)]),
+            )
+            loaded.append(Linear(weight, bias, row["epoch"]))
     return loaded

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,18 +27,26 @@ _MOST_LOGITS = 256
 class Task:
     """Classes and groups, two rows of small integers, for the training and validation images."""
 
-    classes: int
     train: NDArray[np.int16]
     val: NDArray[np.int16]
+    classes: tuple[int, ...]
+    """The data's number for each. One that only test images have is not among them."""
 
     @classmethod
     def of(cls, groups: Groups) -> "Task":
-        both = np.stack([groups.y, groups.group]).astype(np.int16)
-        train, val = (both[:, groups.split == SPLITS.index(split)] for split in ("train", "val"))
-        return cls(len(groups.classes), train, val)
+        seen = groups.take(groups.split != SPLITS.index("test"))
+        classes, y = np.unique(seen.y, return_inverse=True)
+        both = np.stack([y, np.unique(seen.group, return_inverse=True)[1]]).astype(np.int16)
+        train, val = (both[:, seen.split == SPLITS.index(split)] for split in ("train", "val"))
+        return cls(train, val, tuple(classes.tolist()))
 
+    @property
+    def outputs(self) -> int:
+        return max(2, len(self.classes))
+
+    @cached_property
     def digest(self) -> str:
-        return digest([self.classes, digest_integers(self.train), digest_integers(self.val)])
+        return digest([self.outputs, digest_integers(self.train), digest_integers(self.val)])
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class Probing(Evaluator):
         return WORKER_BYTES + images * (9 * self.encoder.width + 40 * len(self.tasks))
 
     def estimate(self, cells: pd.DataFrame) -> pd.DataFrame:
-        classes = cells["task"].map({name: task.classes for name, task in self.tasks.items()})
+        classes = cells["task"].map({name: task.outputs for name, task in self.tasks.items()})
         batch = cells.groupby([classes, "epochs"]).ngroup()
         sharing = cells.groupby([batch, "seed"])["seed"].transform("size")
         # Fetching a batch costs as much as a dozen logits, however many probes share it.
@@ -77,7 +86,7 @@ class Probing(Evaluator):
             alike.setdefault(tuple(own), []).append(seed)
 
         epochs, rows = int(cells["epochs"].iloc[0]), dict[tuple[str, bool, int], dict[str, Any]]()
-        at_once = max(1, _MOST_LOGITS // self.tasks[cells["task"].iloc[0]].classes)
+        at_once = max(1, _MOST_LOGITS // self.tasks[cells["task"].iloc[0]].outputs)
         for tasks, seeds in alike.items():
             for i in range(0, len(tasks), at_once):
                 for j in range(0, len(seeds), _MOST_SEEDS[device]):
@@ -100,7 +109,7 @@ class Probing(Evaluator):
         probes = train_probes(
             Training(x, y, torch.stack(weights)),
             Validation(load(self.val, device) if len(self.val) else x[:0], val_y, val_groups),
-            tasks[0].classes,
+            tasks[0].outputs,
             seeds,
             epochs=epochs,
             lr=self.lr,

@@ -11,6 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from runner.errors import RunError
 from runner.execution.site import Site
 from runner.execution.slots import Slots
+from runner.store.places import check_writable
 
 _WORKERS = ("Trainable", "ShardTrial", "EmbeddingActor")
 _NODE_SECONDS = 120
@@ -19,9 +20,16 @@ _AUTOSCALER_SECONDS = 15  # it decides every five
 
 def check_nodes(site: Site) -> None:
     """A node that joins later, or the only one, is checked as its workers start."""
+    if _first_problem(site):
+        check_writable(site.store)  # which waits, if S3 is down for everyone
+        if problem := _first_problem(site):
+            raise RunError(problem)
+
+
+def _first_problem(site: Site) -> str | None:
     nodes = [n for n in ray.nodes() if n["Alive"] and {"CPU", "GPU"} & n["Resources"].keys()]
     if len(nodes) < 2:
-        return
+        return None
     check: Any = ray.remote(num_cpus=0, max_retries=0)(lambda site: site.problem())
     asked = {
         node["NodeManagerAddress"] + " " + node["NodeID"][:8]: check.options(
@@ -42,7 +50,8 @@ def check_nodes(site: Site) -> None:
         except ray.exceptions.RayError:
             continue  # It is leaving, as spot nodes do.
         if problem:
-            raise RunError(f"{problem} (Ray's node {node})")
+            return f"{problem} (Ray's node {node})"
+    return None
 
 
 def check_gpus_can_join() -> None:

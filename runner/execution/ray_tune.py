@@ -76,7 +76,8 @@ def run_trials(
     shards: Sequence[Shard], slots: Slots, site: Site, record: Callable[[Shard, Outcome], None]
 ) -> set[str]:
     """Returns the nodes that did the work."""
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the listener says what went wrong
+    for name in ("ray.tune", "ray.train"):  # the listener says what went wrong
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     # Workers get references, and fetch only the shards that they run.
     assignments = {own: ray.put(own) for own in {shard.assignment for shard in shards}}
     references = [[assignments[shard.assignment], ray.put(shard.cells)] for shard in shards]
@@ -120,7 +121,7 @@ def _fit(trial: Any, slots: Slots, folder: str, listener: _Listener) -> None:
                 run_config=tune.RunConfig(
                     name=name,
                     storage_path=folder.removeprefix(locations.S3),
-                    storage_filesystem=s3.arrow_filesystem() if on_s3 else None,
+                    storage_filesystem=s3.arrow_filesystem(folder) if on_s3 else None,
                     verbose=0,
                     callbacks=[listener],
                     stop=listener,

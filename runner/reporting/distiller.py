@@ -12,6 +12,7 @@ from runner.reporting.probes import group_table, probe_notes, smallest_group
 from runner.reporting.report import Figure, Report, Table, safe_name
 from runner.reporting.series import (
     INTERVALS,
+    ONE_CLASS,
     SPREAD,
     SUPERVISION,
     Series,
@@ -54,16 +55,18 @@ def distiller_report(results: pd.DataFrame) -> Report:
 
 
 def _headline(series: Sequence[Series], keys: Sequence[str]) -> Table:
-    supervision = {s["method"]: s["supervision"] for s in series if s["supervision"] != "oracle"}
+    def head(own: Series) -> tuple[Any, ...]:
+        return own["method"], *(own[key] for key in keys)
+
+    supervision = {head(s): s["supervision"] for s in series if s["supervision"] != "oracle"}
     lines: dict[tuple[Any, ...], dict[str, Any]] = {}
     for own in series:
         names = {key: own[key] for key in keys} | {"projection": own.line}
         line = lines.setdefault(tuple(names.values()), names | {"oracle": _oracle(own).strip()})
-        method = f"{own['method']} ({supervision.get(own['method'], 'oracle')})"
-        line[method] = own.spread("worst_group") + " *" * bool(own.one_class)
+        line[f"{own['method']} ({supervision.get(head(own), 'oracle')})"] = own.headline
     caption = (
         f"{SPREAD} Each head has its supervision in brackets, and each projection its number of "
-        f"vectors. {SUPERVISION} A * marks a head that gave every image one class under some seed."
+        f"vectors. {SUPERVISION} {ONE_CLASS}"
     )
     return Table(
         "summary", "Worst-group accuracy", caption, pd.DataFrame(lines.values()).fillna("")

@@ -8,7 +8,14 @@ import pandas as pd
 from runner.errors import InputError
 from runner.reporting.inversion import Grid
 from runner.reporting.report import Report, Table
-from runner.reporting.series import INTERVALS, SETTINGS, SPREAD, SUPERVISION, Series, varying
+from runner.reporting.series import (
+    INTERVALS,
+    ONE_CLASS,
+    SETTINGS,
+    SPREAD,
+    SUPERVISION,
+    Series,
+)
 
 Line = dict[str, Any]
 
@@ -33,14 +40,13 @@ def merged_report(runs: Mapping[str, pd.DataFrame]) -> Report:
 
 def _classification(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
     series = list(_pooled(runs))
-    first = pd.DataFrame([own.rows[0] for own in series])
-    options = [*SETTINGS[1:], "group", "prompt_set", "background", "outline"]
-    names = ["method", *varying(first, ["label"]), "projection", "n_vectors", "supervision"]
+    options = ["label", *SETTINGS[1:], "group", "prompt_set", "background", "outline"]
+    names = ["method", "projection", "n_vectors", "supervision"]
     lines = [
         {name: own[name] for name in [*names, "model", "data", *options, "run"]}
         | {
             "seeds": len(own.rows),
-            "worst_group": own.spread("worst_group"),
+            "worst_group": own.headline,
             "interval": own.interval("worst_group"),
             **{name: own.spread(name) for name in _MEASURES},
         }
@@ -48,20 +54,27 @@ def _classification(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
     ]
     wide, long = _arrange(lines, names, [*options, "run"], "worst_group")
     return [
-        Table("accuracy", "Worst-group accuracy", f"{SPREAD} {SUPERVISION}", wide),
+        Table("accuracy", "Worst-group accuracy", f"{SPREAD} {SUPERVISION} {ONE_CLASS}", wide),
         Table("measures", "Every measure", f"{SPREAD} {INTERVALS}", long, folded=True),
     ]
 
 
 def _pooled(runs: Mapping[str, pd.DataFrame]) -> Iterator[Series]:
     """Runs that differ only in their seeds are pooled, and a cell that two share counts once."""
-    found: dict[tuple[str, str, str], list[dict[int, dict[str, Any]]]] = {}
+    found: dict[tuple[str, ...], list[dict[int, dict[str, Any]]]] = {}
     for name, results in runs.items():
         for _, rows in results.groupby("label", sort=False):
-            own: dict[tuple[str, str, str], dict[int, dict[str, Any]]] = {}
+            own: dict[tuple[str, ...], dict[int, dict[str, Any]]] = {}
             for row in rows.loc[:, ~rows.columns.str.contains("[", regex=False)].to_dict("records"):
-                series = (row.get("series", row["key"]), row["model"], row["data"])
-                own.setdefault(series, {})[row["seed"]] = row | {"run": name}
+                identity: tuple[str, ...] = (
+                    row.get("series", row["key"]),
+                    row["model"],
+                    row["data"],
+                    row["label"],
+                )
+                if row["method"] == "zero_shot":
+                    row |= dict.fromkeys(("lr", "epochs", "batch_size", "refit"))
+                own.setdefault(identity, {})[row["seed"]] = row | {"run": name}
             for series, seeds in own.items():
                 for earlier in found.setdefault(series, []):
                     if all(earlier.get(s, row)["key"] == row["key"] for s, row in seeds.items()):
@@ -108,12 +121,13 @@ def _arrange(
     long = pd.DataFrame(lines, dtype=object).fillna("")
     place = [*names, "model", "data"]
     for option in options:
-        clashes = long.groupby(place, sort=False)[option].transform("nunique") > 1
+        stated = long[option].where(long[option] != "")
+        clashes = stated.groupby([long[name] for name in place]).transform("nunique") > 1
         if option == "run":  # the last resort, shown only where it is needed
             long[option] = long[option].where(clashes, "")
         if clashes.any() or (option != "run" and _differs(long, names, option)):
             names, place = [*names, option], [*place, option]
-        else:
+        elif option != "label":
             del long[option]
     wide: dict[tuple[Any, ...], Line] = {}
     for line in long.to_dict("records"):

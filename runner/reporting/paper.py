@@ -11,7 +11,15 @@ from runner.reporting.report import Table
 from runner.reporting.series import INTERVALS, SPREAD, Series, points
 
 _GROUPS = {"waterbirds": "place", "celeba": "male"}
-_PROMPTS = "a photo of a landbird/waterbird"
+_RECIPE: dict[str, list[Any]] = {
+    "prompt_set": ["", "a photo of a landbird/waterbird"],
+    "resize": ["crop"],
+    "lr": [0.01],
+    "epochs": [20],
+    "batch_size": [256],
+    "refit": [False],
+}
+_WIDE = 0.3
 
 # The same knowledge of the background, given as one image and as one text.
 IMAGE_AND_TEXT = (
@@ -32,7 +40,7 @@ def beside_paper(series: Sequence[Series], keys: Sequence[str]) -> Table:
     runs: dict[tuple[Any, ...], dict[tuple[str, str, int], Series]] = {}
     for own in series:
         data = own["data"].partition(" ")[0]
-        if _GROUPS.get(data) == own["group"] and own["prompt_set"] in ("", _PROMPTS):
+        if _GROUPS.get(data) == own["group"] and all(own[k] in v for k, v in _RECIPE.items()):
             run = (data, own["label"], own["model"], *(own[key] for key in keys))
             runs.setdefault(run, {})[own["method"], own["projection"], own["n_vectors"]] = own
     papers, lines = published(), []
@@ -49,7 +57,8 @@ def beside_paper(series: Sequence[Series], keys: Sequence[str]) -> Table:
         f"{SPREAD} {INTERVALS} The measure is the worst group, but in Table 5 the minority group. "
         "The "
         "paper gives one run, so a row agrees if its figures lie in our 95% intervals for one more "
-        "run. Models other than RN50 stand beside the paper's ViT-L/14 at 336 px."
+        "run, and weakly if that is over 30 points wide. The notes say why a row was left out. "
+        "Models other than RN50 stand beside the paper's ViT-L/14 at 336 px."
     )
     rows = pd.DataFrame(lines)
     return Table(
@@ -93,6 +102,9 @@ def _verdict(row: dict[str, Any], own: Series) -> str:
         and not agrees("train_weighted", row["train_weighted"])
     )
     verdict = "differs in Avg" if mean_differs else "agrees"
+    _, low, high = mean_over_seeds(own.rates(row["measure"]), one_more=True)
+    is_weak = high - low > _WIDE
+    verdict = "agrees weakly" if verdict == "agrees" and is_weak else verdict
     verdict = verdict if agrees(row["measure"], row["value"]) else "differs"
     return f"{verdict} (with boxes)" if own["outline"] == "boxes" else verdict
 

@@ -18,6 +18,7 @@ _MAX_GROUP_METRICS = 16
 
 SPREAD = "Per cent on the test split: the mean ± the deviation over seeds."
 INTERVALS = "A 95% interval allows for both the test images and the seeds."
+ONE_CLASS = "A * marks a head that gave every image one class under some seed."
 SUPERVISION = (
     "Supervision is the most that a row used: none, class labels, validation groups (to choose the "
     "epoch), training groups, or oracle. Oracle rows use each test image's own group, background "
@@ -60,7 +61,11 @@ class Series:
     @property
     def one_class(self) -> int:
         """How many of the seeds give every test image the same class."""
-        return sum(row["one_class"] for row in self.rows)
+        return sum(row.get("one_class", False) for row in self.rows)
+
+    @property
+    def headline(self) -> str:
+        return self.spread("worst_group") + " *" * bool(self.one_class)
 
     @property
     def line(self) -> str:

@@ -1,5 +1,6 @@
 """A finished run as the store remembers it: enough to make its report again, without its data."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 
 from runner import locations
 from runner.errors import InputError
+from runner.ledger import read_ledger
 from runner.store.places import absolute
 
 RESULTS, CONFIG, SUMMARY = "results.parquet", "config.yaml", "summary.json"
@@ -45,9 +47,13 @@ class Record:
 
     def read(self, file: str) -> bytes:
         try:
-            return locations.read_bytes(f"{self.folder}/{file}")
+            content = locations.read_bytes(f"{self.folder}/{file}")
         except FileNotFoundError as error:
             raise InputError(f"The run {self.folder} has lost its {file}.") from error
+        ledger = read_ledger(self.folder)
+        if ledger and hashlib.sha256(content).hexdigest() not in ledger.get(file, []):
+            raise InputError(f"{self.folder}/{file} has been changed since its run wrote it.")
+        return content
 
     def summary(self) -> dict[str, Any]:
         try:

@@ -50,6 +50,11 @@ def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
                 usable,
                 removed.skipped,
                 background=background,
+                **(
+                    {"projection": "background_removed", "supervision": "oracle"}
+                    if done is removed
+                    else {}
+                ),
                 outline="masks" if config.masks else "boxes",
             )
 

@@ -1,9 +1,11 @@
 """The images that backgrounds are drawn from, and each seed's draw."""
 
+import hashlib
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 
 import numpy as np
@@ -34,7 +36,7 @@ class Pool:
 
     @cached_property
     def identity(self) -> str:
-        return digest(self.images["id"].tolist())
+        return digest(self.images["path"].tolist())
 
     def draw(self, seed: int, count: int, banned: Collection[str]) -> pd.DataFrame:
         """The first `count` of the seed's order, so that a larger draw holds each smaller one."""
@@ -56,6 +58,7 @@ class Pools:
         self._config, self._manifest, self._attribute = config, manifest, attribute
         self._found: dict[tuple[str, str], Pool] = {}
         self.notes: dict[str, None] = {}
+        self._hash = cache(lambda path: hashlib.sha256(locations.read_bytes(path)).digest())
 
     def find(self, material: str, value: str) -> Pool:
         if (material, value) not in self._found:
@@ -78,14 +81,39 @@ class Pools:
         root = locations.parent(root) if locations.is_file(root) else root
         return pd.DataFrame({"id": ids, "path": [locations.join(root, id) for id in ids.tolist()]})
 
+    def copies(self, paths: list[str]) -> set[str]:
+        """Those with the bytes of a held-out image or background. Few have the size of one."""
+        return {
+            path
+            for path, size in zip(paths, locations.sizes(paths), strict=True)
+            if size
+            and any(self._hash(path) == self._hash(own) for own in self._by_size.get(size, ()))
+        }
+
+    @cached_property
+    def _held_out(self) -> pd.Series:
+        return self._manifest.images["split"] != "train"
+
+    @cached_property
+    def _by_size(self) -> dict[int | None, list[str]]:
+        paths = self._manifest.images["path"][self._held_out].tolist()
+        with suppress(Lacking):
+            paths += self.own_backgrounds()["path"][self._held_out].tolist()
+        by_size: dict[int | None, list[str]] = {}
+        for path, size in zip(paths, locations.sizes(paths), strict=True):
+            by_size.setdefault(size, []).append(path)
+        return by_size
+
     def _outside(self, location: str) -> tuple[Manifest, pd.DataFrame]:
         """Another data set, and those of its images that have no part in a held-out one of ours."""
         other, ours = read_manifest(location), self._manifest
-        held_out = ours.images["split"] != "train"
-        paths = ours.images["path"][held_out].tolist()
-        if OWN_BACKGROUND in ours.columns and self._config.backgrounds:
-            paths += self.own_backgrounds()["path"][held_out].tolist()
-        is_ours = other.images["path"].map(os.path.normpath).isin(map(os.path.normpath, paths))
+        paths = other.images["path"].map(os.path.normpath)
+        is_ours = paths.isin(ours.images["path"][self._held_out].map(os.path.normpath))
+        if OWN_BACKGROUND in ours.columns:
+            # By their endings, since `location` need not be the folder that they start in.
+            endings = ours.columns[OWN_BACKGROUND][self._held_out].map(os.path.normpath)
+            for depth, own in endings.groupby(endings.str.count("/") + 1):
+                is_ours |= paths.map(lambda p, n=depth: "/".join(p.split("/")[-n:])).isin(own)
         if count := is_ours.sum():
             self.notes[
                 f"{count:,} images in {location} are validation or test images, or their "
@@ -105,7 +133,7 @@ class Pools:
         if not config.backgrounds:
             raise Lacking("Add backgrounds=FOLDER, with a subfolder for each kind of scene.")
         (images, kinds), value = self._kinds, column_name(value)
-        present, taken = list(kinds.unique()), []
+        present, taken, absent = list(kinds.unique()), [], []
         wanted = [value] if value in present else config.kinds.get(value, [value])
         for kind in wanted:
             if found := next(
@@ -114,6 +142,13 @@ class Pools:
                 taken.append(found)
                 if found != kind:
                     self.notes[f"Among the backgrounds, {found!r} stands in for {kind!r}."] = None
+            else:
+                absent.append(kind)
+        if taken and absent:
+            self.notes[
+                f"The backgrounds have no {' or '.join(absent)}, so {value!r} is only "
+                f"{', '.join(taken)}."
+            ] = None
         if not taken and value == "places":
             return "images among the backgrounds", images
         if not taken:

@@ -34,6 +34,8 @@ class View:
     """The data's images as vectors: as they are, or with something taken out."""
 
     usable: Mask
+    lost: Mask
+    """The images that were asked for, and can't be read."""
     take: Callable[[Mask], VectorSource]
     skipped: list[str]
 
@@ -41,7 +43,9 @@ class View:
     def of(cls, rows: Mask, done: Embedded) -> "View":
         usable = rows.copy()
         usable[rows] = done.usable
-        return cls(usable, lambda wanted: done.features.take(wanted[rows]), done.skipped)
+        return cls(
+            usable, rows & ~usable, lambda wanted: done.features.take(wanted[rows]), done.skipped
+        )
 
 
 @dataclass(frozen=True)
@@ -102,12 +106,14 @@ class Probed:
         probes: dict[tuple[View, str, str, int], ProbeHead] = {}
         recipes = {}
         for view, own in seeds.items():
-            yield (training := self._training(settings, view, list(own)))
+            tasks = {groups.label: Task.of(groups.take(view.usable)) for groups in self.labels}
+            yield (training := self._training(settings, view, tasks, list(own)))
             evaluator, cells = training.evaluator, training.cells
             shelf, recipes[view] = evaluator.shelf(self._store), digest(evaluator.identity)
             named = zip(cells["label"], cells["method"], cells["seed"], strict=True)
             for name, key in zip(named, evaluator.keys(cells), strict=True):
-                probes[view, *name] = ProbeHead(shelf, key)
+                task = tasks[name[0]]
+                probes[view, *name] = ProbeHead(shelf, key, task.classes, task.digest)
 
         held_out = self.in_splits("val", "test")
         for view in dict.fromkeys(draw.scored_on for line in lines for draw in line.draws.values()):
@@ -123,7 +129,7 @@ class Probed:
                         self.data.encoders[settings["model"], settings["resize"]],
                         settings["precision"],
                         features,
-                        Scored(groups.take(rows), groups.sizes("train").tolist()),
+                        Scored(groups.take(rows), groups.take(~view.lost).sizes("train").tolist()),
                         np.flatnonzero(rows),
                         heads.used,
                         {
@@ -135,13 +141,14 @@ class Probed:
                     )
                     yield self._scoring(settings, evaluator, pd.DataFrame(cells), view)
 
-    def _training(self, settings: dict[str, Any], view: View, seeds: list[int]) -> Experiment:
-        tasks = {groups.label: Task.of(groups.take(view.usable)) for groups in self.labels}
+    def _training(
+        self, settings: dict[str, Any], view: View, tasks: Mapping[str, Task], seeds: list[int]
+    ) -> Experiment:
         train, val = (view.take(self.in_splits(s) & view.usable) for s in ("train", "val"))
         if not len(train) or (not len(val) and self.in_splits("val").any()):
             split = "validation" if len(train) else "training"
             raise InputError(f"No {split} image can be read. {skipped_note(view.skipped)}")
-        names = {label: task.digest() for label, task in tasks.items()}
+        names = {label: task.digest for label, task in tasks.items()}
         evaluator = Probing(
             self.data.encoders[settings["model"], settings["resize"]],
             settings["precision"],
@@ -218,7 +225,8 @@ class _Heads:
             refit = self.settings.get("refit", False)
             recipe = [self.settings[name] for name in ("lr", "epochs", "batch_size")]
             vectors = "" if refit and line.drawn_from else self.recipes[first.trained_on]
-            trained_as = digest([recipe, refit, vectors])
+            task = self.probes[first.trained_on, self.groups.label, method, next(iter(draws))].task
+            trained_as = digest([recipe, refit, vectors, task])
         source = line.drawn_from or (first.span and first.span.identity)
         series = digest([method, trained_as, line.projection, line.n_vectors, source])
         for seed, draw in draws.items():
@@ -256,7 +264,7 @@ def _labels(
     manifest: Manifest, config: ProbeConfig, every_label: bool
 ) -> tuple[list[Groups], list[str]]:
     """The groups of each label that was asked for, and a note on the columns that can't be one."""
-    asked = list(config.label)
+    asked = list(map(column_name, config.label))
     if every_label and asked == ["auto"]:
         asked = {"celeba": ["table3"], "waterbirds": asked}.get(published_name(manifest), ["all"])
     if "table3" in asked:
@@ -267,16 +275,21 @@ def _labels(
         check_classifiable(groups)
 
     passed_over = []
-    attribute = attribute_of(manifest, config.group)
+    attribute = manifest.attribute(config.group)
     for label in (
         manifest.columns.columns.drop(attribute, errors="ignore") if "all" in asked else ()
     ):
         values = set(manifest.columns[label].unique())
-        if "" in values:
-            passed_over.append(f"{label} (it has empty cells)")
-        elif not 2 <= len(values) <= MAX_CLASSES_UNASKED:
+        if not 2 <= len(values) <= MAX_CLASSES_UNASKED:
             passed_over.append(f"{label} ({len(values):,} different values)")
+        elif "" in values:
+            passed_over.append(f"{label} (it has empty cells)")
         else:
+            try:
+                manifest.groups(label, "none")
+            except InputError as error:
+                passed_over.append(f"{label} ({str(error).removeprefix(f'{manifest.source}: ')})")
+                continue
             check_classifiable(groups := manifest.groups(label, config.group))
             found.append(groups)
     notes = [f"These columns were not probed: {name_some(passed_over)}."] * bool(passed_over)
@@ -287,10 +300,6 @@ def _labels(
 
 def published_name(manifest: Manifest) -> str:
     return manifest.name if manifest.published else ""
-
-
-def attribute_of(manifest: Manifest, group: str) -> str | None:
-    return {"auto": manifest.group, "none": None}.get(group, column_name(group))
 
 
 def plain_line(view: View, seeds: Sequence[int]) -> Line:

@@ -26,7 +26,6 @@ from runner.studies.probed import (
     Mask,
     Probed,
     View,
-    attribute_of,
     plain_line,
     published_name,
 )
@@ -73,7 +72,7 @@ class Projections:
 
     def __init__(self, config: DistillerConfig, task: Probed) -> None:
         self._config, self._task, self._manifest = config, task, task.data.manifest
-        self._attribute = attribute_of(self._manifest, config.group)
+        self._attribute = self._manifest.attribute(config.group)
         self._pools = Pools(config, self._manifest, self._attribute)
         self._contexts: dict[str, tuple[list[str], Context]] = {}
         self._wanted: list[_Wanted] = []
@@ -161,7 +160,10 @@ class Projections:
         if column not in self._manifest.columns:
             raise Lacking(f"The data has no column {column!r}, for each image's kind of scene.")
         if which not in self._contexts:
-            groups = self._manifest.groups(column, "none")
+            try:
+                groups = self._manifest.groups(column, "none")
+            except InputError as error:
+                raise Lacking(str(error)) from error
             present, codes = np.unique(groups.y, return_inverse=True)
             if len(present) < 2:
                 raise Lacking(f"The column {column!r} has only one value.")
@@ -194,7 +196,7 @@ class Projections:
             done = task.data.embed(images[rows], settings)
             view = View.of(rows, done)
             lines = [plain_line(view, seeds)] * self._plain
-            lines += self._projected(settings, view, done, held_out[rows])
+            lines += self._projected(settings, view, done)
         if self._own is not None:
             rows = needed if settings["refit"] else held_out
             without = _without_own(
@@ -209,14 +211,12 @@ class Projections:
             lines.append(Line("background_removed", 0, draws, is_oracle=True, columns=outline))
         return lines
 
-    def _projected(
-        self, settings: Mapping[str, Any], view: View, done: Embedded, held_out: Mask
-    ) -> list[Line]:
+    def _projected(self, settings: Mapping[str, Any], view: View, done: Embedded) -> list[Line]:
         materials: dict[str, _Material] = {}
         for material in dict.fromkeys(wanted.source.material for wanted in self._wanted):
             own = [wanted for wanted in self._wanted if wanted.source.material == material]
             if material != "text":
-                materials[material] = self._draw(own, settings, done, held_out)
+                materials[material] = self._draw(own, settings, done)
             elif encoder := self.text_encoders.get(settings["model"]):
                 texts = Texts(encoder, list(dict.fromkeys(t for w in own for t in w.texts)))
                 materials[material] = _Material(texts, texts.names(), texts.prompts, {})
@@ -227,7 +227,7 @@ class Projections:
         ]
 
     def _draw(
-        self, wanted: list[_Wanted], settings: Mapping[str, Any], done: Embedded, held_out: Mask
+        self, wanted: list[_Wanted], settings: Mapping[str, Any], done: Embedded
     ) -> _Material:
         """Only the images that some seed draws are embedded, however large the pools are.
 
@@ -236,7 +236,7 @@ class Projections:
         most: dict[Pool, int] = {}
         for own in wanted:
             most |= {pool: max(own.count, most.get(pool, 0)) for pool in own.pools}
-        forbidden, banned = set(done.features.take(held_out).names()), set[str]()
+        banned: set[str] = set()
         while True:
             draws = {
                 (pool, seed): pool.draw(seed, count, banned)
@@ -244,20 +244,21 @@ class Projections:
                 for seed in self._config.seeds
             }
             images = pd.concat(draws.values()).drop_duplicates("path").sort_index()
+            if copies := self._pools.copies(images["path"].tolist()):
+                banned |= copies
+                continue
             if wanted[0].source.material == "faces":
                 among = self._manifest.images.index.isin(images.index)
                 drawn = Embedded(done.features.take(among), done.usable[among], [])
             else:
                 drawn = self._task.data.embed_files(images, settings)
                 self._task.notes += [skipped_note(drawn.skipped)] * bool(drawn.skipped)
-            names = drawn.features.names()
-            unfit = ~drawn.usable | [name in forbidden for name in names]
-            if not unfit.any():
+            if drawn.usable.all():
                 break
-            banned |= set(images["path"][unfit])
+            banned |= set(images["path"][~drawn.usable])
         place = pd.Index(images["path"])
         rows = {key: place.get_indexer(own["path"]).tolist() for key, own in draws.items()}
-        return _Material(drawn.features, names, images["id"].tolist(), rows)
+        return _Material(drawn.features, drawn.features.names(), images["id"].tolist(), rows)
 
     def _line(self, wanted: _Wanted, material: _Material, view: View, refit: bool) -> Line:
         draws, made = {}, dict[str, Draw]()
@@ -278,11 +279,11 @@ def _without_span(view: View, span: Span) -> View:
     def take(rows: Mask) -> VectorSource:
         return WithoutSpan(view.take(rows), span, np.flatnonzero(rows))
 
-    return View(view.usable, take, view.skipped)
+    return dataclasses.replace(view, take=take)
 
 
 def _without_own(view: View, own: View) -> View:
     def take(rows: Mask) -> VectorSource:
         return WithoutOwn(view.take(rows), own.take(rows))
 
-    return View(view.usable & own.usable, take, view.skipped + own.skipped)
+    return View(view.usable & own.usable, view.lost | own.lost, take, view.skipped + own.skipped)

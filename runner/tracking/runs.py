@@ -87,11 +87,20 @@ class StudyRun:
         return str(kept)
 
     def abandon(self, status: str) -> None:
-        if self._parent:
-            self._client.set_terminated(self._parent, status)
+        if parent := self._still_open():
+            self._client.set_terminated(parent, status)
+
+    def _still_open(self) -> str | None:
+        """Another job with the same cells shares the parent, and may have ended it."""
+        info = self._parent and self._client.get_run(self._parent).info
+        is_open = info and info.status != "FINISHED" and info.lifecycle_stage == "active"
+        return self._parent if is_open else None
 
     def _complete(self, findings: Findings) -> str:
-        parent, is_sweep = self._parent or self._open_parent(), len(findings.configurations) > 1
+        parent, is_sweep = (
+            self._still_open() or self._open_parent(),
+            len(findings.configurations) > 1,
+        )
         children = findings.configurations if is_sweep else []
         self.add(children)
         wanted = set(map(_key, children))
@@ -128,14 +137,15 @@ class StudyRun:
             for name, content in findings.files.items():
                 Path(scratch, name).parent.mkdir(exist_ok=True)
                 Path(scratch, name).write_bytes(content)
-            self._client.log_artifacts(parent, scratch)
+            with server.time_to_upload(max(map(len, findings.files.values()))):
+                self._client.log_artifacts(parent, scratch)
         there = {artifact.path for artifact in self._client.list_artifacts(parent)}
         for name, rows in findings.tables.items():
             if f"{name}.json" not in there:  # or it would be appended to
                 self._client.log_table(parent, rows.head(MAX_TABLE_ROWS), f"{name}.json")
 
     def _open_parent(self) -> str:
-        plan = self._plan
+        plan, self._finished, self._unfinished = self._plan, set(), {}
         earlier = [run for run in self._attempts() if run.info.status != "FINISHED"]
         # MLflow never lets a parameter change, such as the executor that was asked for.
         params = {key: _as_text(value) for key, value in plan.config.items()}

@@ -4,8 +4,12 @@ import logging
 import os
 import re
 import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+from unittest import mock
 
 from filelock import FileLock
 
@@ -15,6 +19,7 @@ from runner.store.places import local_part
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 
 
@@ -45,7 +50,7 @@ def load_library() -> None:
     """In the main thread: two threads that import at once can each see half a module."""
     # By default, each call to a dead server blocks for minutes. These make it under half of one.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+    os.environ.setdefault(_TIMEOUT, "10")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     import mlflow  # noqa: F401
 
@@ -62,9 +67,31 @@ def open_experiment(name: str, store: str) -> tuple["MlflowClient", str]:
         return client, _experiment(client, name, None)
     local_part(store).mkdir(parents=True, exist_ok=True)
     with FileLock(local_part(store) / "mlflow.lock"):  # two that create one database break it
+        if not named_uri():
+            _create_database(local_part(store) / "mlflow.db")
         client = MlflowClient(uri)
         # Left to itself, a database puts artifacts under the working directory.
         return client, _experiment(client, name, f"{_artifact_root(store)}/{name}")
+
+
+def _create_database(file: Path) -> None:
+    """Under another name at first: MLflow can never open one whose creation was cut short."""
+    from mlflow import MlflowClient
+
+    if not file.exists():
+        for left_over in file.parent.glob(".mlflow-*.partial*"):
+            left_over.unlink()
+        partial = file.with_name(f".mlflow-{uuid.uuid4().hex}.partial")
+        MlflowClient(f"sqlite:///{partial}").search_experiments()
+        partial.rename(file)
+
+
+@contextmanager
+def time_to_upload(size: int) -> Iterator[None]:
+    """A server answers an upload only once it has passed the file on, so allow a second a MB."""
+    seconds = int(os.environ[_TIMEOUT]) + size // 1_000_000
+    with mock.patch.dict(os.environ, {_TIMEOUT: str(seconds)}):
+        yield
 
 
 def _experiment(client: "MlflowClient", name: str, artifacts: str | None) -> str:
