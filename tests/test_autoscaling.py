@@ -58,7 +58,7 @@ def run_from_zero(folder, resources):
     with throwaway(
         folder / "stack", ["head"], ray_options=options, environment=environment
     ) as stack:
-        job = ["python", "-m", "benchmarks.stand_in", "device=cuda", "cells=500", "shard_seconds=2"]
+        job = ["python", "-m", "benchmarks.stand_in", "device=cuda", "cells=400", "shard_seconds=1"]
         command = [*stack.submit, "--", *job, "stall_minutes=2", "--out", folder / "out"]
         return subprocess.run(
             command, env=stack.environment, capture_output=True, text=True, timeout=300
@@ -66,10 +66,11 @@ def run_from_zero(folder, resources):
 
 
 def test_gpus_are_scaled_up_from_none_and_each_new_node_gets_work(tmp_path):
+    """The first node finishes several shards while the second's worker is starting."""
     done = run_from_zero(tmp_path, {"CPU": 1, "GPU": 1})
     assert done.returncode == 0, done.stdout
     results = pd.read_parquet(tmp_path / "out/results.parquet")
-    assert len(results) == 500 and results["node"].nunique() == 2
+    assert len(results) == 400 and results["node"].nunique() == 2
 
 
 def test_an_autoscaler_with_no_gpus_to_give_is_refused(tmp_path):

@@ -10,6 +10,7 @@ from unittest import mock
 
 import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 
 from runner import locations, s3
 from runner.core.hardware import dedicate_process
@@ -38,6 +39,20 @@ class ShardTrial(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
+
+
+class _SpareNewWorkers(FIFOScheduler):
+    """Give a free worker the next trial that has no worker of its own starting.
+
+    Tune would give it the oldest, and kill the worker that is starting for that one. On a busy
+    cluster, a node that joins would then never get as far as its first shard.
+    """
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        controller = tune_controller._tune_controller
+        actors, manager = controller._trial_to_actor, controller._actor_manager
+        waiting = (trial for trial in controller.get_trials() if trial.status == "PENDING")
+        return next((t for t in waiting if not manager.is_actor_started(actors.get(t))), None)
 
 
 class _Listener(tune.Callback, tune.Stopper):
@@ -111,13 +126,14 @@ def _fit(trial: Any, slots: Slots, folder: str, listener: _Listener) -> None:
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
         "TUNE_MAX_PENDING_TRIALS_PG": str(max(2 * slots.count, 16)),
     }
+    scheduler = _SpareNewWorkers()  # type: ignore[no-untyped-call]
     name, on_s3 = uuid.uuid4().hex[:12], folder.startswith(locations.S3)
     try:
         with mock.patch.dict(os.environ, settings):
             tune.Tuner(
                 tune.with_resources(trial, resources),
                 param_space={"shard": tune.grid_search(list(listener.left))},
-                tune_config=tune.TuneConfig(reuse_actors=True),
+                tune_config=tune.TuneConfig(reuse_actors=True, scheduler=scheduler),
                 run_config=tune.RunConfig(
                     name=name,
                     storage_path=folder.removeprefix(locations.S3),
