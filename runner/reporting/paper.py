@@ -8,7 +8,7 @@ import pandas as pd
 
 from runner.intervals import mean_over_seeds, worst_change
 from runner.reporting.report import Table
-from runner.reporting.series import INTERVALS, SPREAD, Series, points
+from runner.reporting.series import INTERVALS, SPREAD, Series, group_names, points
 
 _GROUPS = {"waterbirds": "place", "celeba": "male"}
 _RECIPE: dict[str, list[Any]] = {
@@ -84,9 +84,16 @@ def _compare(
             "interval": own.interval(row["measure"]) if own else "",
             "paper's Avg": f"{row['train_weighted']:.2f}" * has_mean,
             "our Avg": own.spread("train_weighted") if own and has_mean else "",
+            "its images": str(_minority_size(own)) if own and not has_mean else "",
             "our worst group": own.spread("worst_group") if own and not has_mean else "",
             "verdict": _verdict(row, own) if own else "not run",
         }
+
+
+def _minority_size(series: Series) -> int:
+    """The test images of the group that is smallest in training."""
+    group = min(group_names(series.rows[0]), key=lambda name: series[f"train_size[{name}]"])
+    return int(series[f"test_size[{group}]"])
 
 
 def _verdict(row: dict[str, Any], own: Series) -> str:

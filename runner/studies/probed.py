@@ -9,9 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from runner.config.probes import ProbeConfig
-from runner.datasets import celeba
-from runner.datasets.manifest import SPLITS, Groups, Manifest
-from runner.datasets.tables import column_name, name_some
+from runner.datasets.manifest import SPLITS, Groups
 from runner.errors import InputError
 from runner.evaluators.distillation import Distillation
 from runner.evaluators.group_scores import Scored
@@ -22,11 +20,10 @@ from runner.store.features import VectorSource
 from runner.store.keys import digest
 from runner.studies.base import Embedder, Experiment
 from runner.studies.image_data import Embedded, ImageData, skipped_note
-from runner.studies.prompted import check_classifiable, prompt_set_names
+from runner.studies.labels import choose_labels
+from runner.studies.prompted import prompt_set_names
 
 Mask = NDArray[np.bool_]
-
-MAX_CLASSES_UNASKED = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +75,7 @@ class Probed:
     ) -> None:
         self._store, self.methods = embedder.store, methods
         self.data = ImageData(config, embedder)
-        self.labels, self.notes = _labels(self.data.manifest, config, every_label)
+        self.labels, self.notes = choose_labels(self.data.manifest, config, every_label)
         self._trained = [method for method in methods if method != "zero_shot"]
         if self._trained and not self.in_splits("train").any():
             raise InputError(
@@ -258,48 +255,6 @@ class _Heads:
 
 def _first(line: Line) -> Draw:
     return next(iter(line.draws.values()))
-
-
-def _labels(
-    manifest: Manifest, config: ProbeConfig, every_label: bool
-) -> tuple[list[Groups], list[str]]:
-    """The groups of each label that was asked for, and a note on the columns that can't be one."""
-    asked = list(map(column_name, config.label))
-    if every_label and asked == ["auto"]:
-        asked = {"celeba": ["table3"], "waterbirds": asked}.get(published_name(manifest), ["all"])
-    if "table3" in asked:
-        place = asked.index("table3")
-        asked[place : place + 1] = celeba.table_3().index
-    found = [manifest.groups(label, config.group) for label in asked if label != "all"]
-    for groups in found:
-        check_classifiable(groups)
-
-    passed_over = []
-    attribute = manifest.attribute(config.group)
-    for label in (
-        manifest.columns.columns.drop(attribute, errors="ignore") if "all" in asked else ()
-    ):
-        values = set(manifest.columns[label].unique())
-        if not 2 <= len(values) <= MAX_CLASSES_UNASKED:
-            passed_over.append(f"{label} ({len(values):,} different values)")
-        elif "" in values:
-            passed_over.append(f"{label} (it has empty cells)")
-        else:
-            try:
-                manifest.groups(label, "none")
-            except InputError as error:
-                passed_over.append(f"{label} ({str(error).removeprefix(f'{manifest.source}: ')})")
-                continue
-            check_classifiable(groups := manifest.groups(label, config.group))
-            found.append(groups)
-    notes = [f"These columns were not probed: {name_some(passed_over)}."] * bool(passed_over)
-    if not found:
-        raise InputError(" ".join([f"{manifest.source} has no column to probe.", *notes]))
-    return list({groups.label: groups for groups in found}.values()), notes
-
-
-def published_name(manifest: Manifest) -> str:
-    return manifest.name if manifest.published else ""
 
 
 def plain_line(view: View, seeds: Sequence[int]) -> Line:

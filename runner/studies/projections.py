@@ -19,6 +19,7 @@ from runner.evaluators.spans import Context, Span, Texts, WithoutOwn, WithoutSpa
 from runner.store.features import VectorSource
 from runner.store.keys import digest
 from runner.studies.image_data import Embedded, skipped_note
+from runner.studies.labels import published_name
 from runner.studies.pools import Lacking, Pool, Pools
 from runner.studies.probed import (
     Draw,
@@ -27,7 +28,6 @@ from runner.studies.probed import (
     Probed,
     View,
     plain_line,
-    published_name,
 )
 
 _PATHS_LOOKED_FOR = 50

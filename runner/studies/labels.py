@@ -1,0 +1,52 @@
+"""Which of a data set's columns a study probes."""
+
+from runner.config.probes import ProbeConfig
+from runner.datasets import celeba
+from runner.datasets.manifest import Groups, Manifest
+from runner.datasets.tables import column_name, name_some
+from runner.errors import InputError
+from runner.studies.prompted import check_classifiable
+
+MAX_CLASSES_UNASKED = 50
+
+
+def choose_labels(
+    manifest: Manifest, config: ProbeConfig, every_label: bool
+) -> tuple[list[Groups], list[str]]:
+    """The groups of each label that was asked for, and a note on the columns that can't be one."""
+    asked = list(map(column_name, config.label))
+    if every_label and asked == ["auto"]:
+        asked = {"celeba": ["table3"], "waterbirds": asked}.get(published_name(manifest), ["all"])
+    if "table3" in asked:
+        place = asked.index("table3")
+        asked[place : place + 1] = celeba.table_3().index
+    found = [manifest.groups(label, config.group) for label in asked if label != "all"]
+    for groups in found:
+        check_classifiable(groups)
+
+    passed_over = []
+    attribute = manifest.attribute(config.group)
+    for label in (
+        manifest.columns.columns.drop(attribute, errors="ignore") if "all" in asked else ()
+    ):
+        values = set(manifest.columns[label].unique())
+        if not 2 <= len(values) <= MAX_CLASSES_UNASKED:
+            passed_over.append(f"{label} ({len(values):,} different values)")
+        elif "" in values:
+            passed_over.append(f"{label} (it has empty cells)")
+        else:
+            try:
+                manifest.groups(label, "none")
+            except InputError as error:
+                passed_over.append(f"{label} ({str(error).removeprefix(f'{manifest.source}: ')})")
+                continue
+            check_classifiable(groups := manifest.groups(label, config.group))
+            found.append(groups)
+    notes = [f"These columns were not probed: {name_some(passed_over)}."] * bool(passed_over)
+    if not found:
+        raise InputError(" ".join([f"{manifest.source} has no column to probe.", *notes]))
+    return list({groups.label: groups for groups in found}.values()), notes
+
+
+def published_name(manifest: Manifest) -> str:
+    return manifest.name if manifest.published else ""
