@@ -29,7 +29,13 @@ class Job:
         self.log = self.out.with_suffix(".log")
         with self.log.open("w") as log:
             self.driver = subprocess.Popen(
-                self.command, env=environment, stdout=log, stderr=log, start_new_session=True
+                self.command,
+                env=environment,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                # A shell's background job, which may be running these tests, ignores SIGINT.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     def shards(self):
