@@ -87,7 +87,7 @@ def embed(
     model: Annotated[
         str, typer.Option(help="NAME[:TAG], hf-hub:REPO, local-dir:DIR or timm:NAME.")
     ] = "ViT-B-32",
-    resize: Annotated[str, typer.Option(help="crop, or pad to keep the whole image.")] = "crop",
+    resize: Annotated[str, typer.Option(help="crop; or pad or squash, to keep it all.")] = "crop",
     precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
     executor: Annotated[str, typer.Option(help="auto, ray or inline.")] = "auto",

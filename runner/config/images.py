@@ -60,7 +60,7 @@ def read_prompts(value: Any) -> Any:
 class ImageConfig(StudyConfig):
     data: Annotated[Location, Field(min_length=1)]
     features: Annotated[str, BeforeValidator(_one_file)] = ""
-    resize: Sweep[Literal["crop", "pad"]] = ["crop"]
+    resize: Sweep[Literal["crop", "pad", "squash"]] = ["crop"]
     partial: bool = False
     skip_unreadable: bool = False
 

@@ -1,4 +1,4 @@
-"""CLIP's ResNet, frozen: batch norms folded, channels last, and ReLUs and additions fused.
+"""ResNets, frozen: batch norms folded, channels last, and ReLUs and additions fused.
 
 Shape suffixes: B images, L positions, C channels, H heads, D head width.
 """
@@ -18,7 +18,7 @@ _HEAD_WIDTH = 64
 
 
 class ResNet:
-    """A frozen tower, built from float32 tensors under open_clip's names, on their device.
+    """CLIP's frozen tower, built from float32 tensors under open_clip's names, on their device.
 
     The stem and the first stage stay in float32 whatever `dtype` is. They turn large, nearly equal
     inputs into small differences, and cause nine tenths of the error when all is bfloat16.
@@ -29,24 +29,56 @@ class ResNet:
             _Convolution(tensors, f"conv{i}", f"bn{i}", torch.float32, stride=2 if i == 1 else 1)
             for i in (1, 2, 3)
         ]
-        self._blocks = []
-        for stage in (1, 2, 3, 4):
-            for block in itertools.count():
-                if not (own := under(f"layer{stage}.{block}.", tensors)):
-                    break
-                halves = stage > 1 and block == 0
-                self._blocks.append(_Bottleneck(own, dtype if stage > 1 else torch.float32, halves))
+        self._blocks = _blocks(tensors, dtype, strided=False)
         self._pool = _AttentionPool(under("attnpool.", tensors))
 
     def __call__(self, images: Tensor) -> Tensor:
         """Unnormalised vectors for normalised images, B × 3 × height × width."""
+        return self._pool(self.spatial(images))
+
+    def spatial(self, images: Tensor) -> Tensor:
+        """B × L × C, row by row."""
         x = images.contiguous(memory_format=torch.channels_last)
         for convolution in self._stem:
             x = convolution(x)
-        x = F.avg_pool2d(x, 2)
-        for block in self._blocks:
-            x = block(x)
-        return self._pool(x.float().flatten(2).mT)
+        return _through(self._blocks, F.avg_pool2d(x, 2))
+
+
+class PlainResNet:
+    """The same for the ImageNet ResNet-50 and its deeper kin, under timm's names."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], dtype: torch.dtype) -> None:
+        self._stem = _Convolution(tensors, "conv1", "bn1", torch.float32, stride=2)
+        self._blocks = _blocks(tensors, dtype, strided=True)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.spatial(images).mean(1)
+
+    def spatial(self, images: Tensor) -> Tensor:
+        x = self._stem(images.contiguous(memory_format=torch.channels_last))
+        return _through(self._blocks, F.max_pool2d(x, 3, stride=2, padding=1))
+
+
+def _blocks(
+    tensors: Mapping[str, Tensor], dtype: torch.dtype, strided: bool
+) -> "list[_Bottleneck]":
+    """A stage's first block halves the size, by its stride or else by averaging."""
+    blocks = []
+    for stage in (1, 2, 3, 4):
+        for block in itertools.count():
+            if not (own := under(f"layer{stage}.{block}.", tensors)):
+                break
+            halves, own_dtype = stage > 1 and block == 0, dtype if stage > 1 else torch.float32
+            blocks.append(
+                _Bottleneck(own, own_dtype, 1 + (halves and strided), halves and not strided)
+            )
+    return blocks
+
+
+def _through(blocks: "list[_Bottleneck]", x: Tensor) -> Tensor:
+    for block in blocks:
+        x = block(x)
+    return x.float().flatten(2).mT
 
 
 class _Convolution:
@@ -94,17 +126,22 @@ class _Convolution:
 
 
 class _Bottleneck:
-    def __init__(self, own: Mapping[str, Tensor], dtype: torch.dtype, halves: bool) -> None:
-        self._convolutions = [_Convolution(own, f"conv{i}", f"bn{i}", dtype) for i in (1, 2, 3)]
-        self._dtype, self._halves, self._shortcut = dtype, halves, None
+    def __init__(
+        self, own: Mapping[str, Tensor], dtype: torch.dtype, stride: int, averages: bool
+    ) -> None:
+        self._convolutions = [
+            _Convolution(own, f"conv{i}", f"bn{i}", dtype, stride if i == 2 else 1)
+            for i in (1, 2, 3)
+        ]
+        self._dtype, self._averages, self._shortcut = dtype, averages, None
         if "downsample.0.weight" in own:
-            self._shortcut = _Convolution(own, "downsample.0", "downsample.1", dtype)
+            self._shortcut = _Convolution(own, "downsample.0", "downsample.1", dtype, stride)
 
     def __call__(self, x: Tensor) -> Tensor:
         narrow, mix, widen = self._convolutions
         x = x.to(self._dtype)
         y = mix(narrow(x))
-        if self._halves:
+        if self._averages:
             x, y = F.avg_pool2d(x, 2), F.avg_pool2d(y, 2)
         return widen(y, onto=self._shortcut(x, relu=False) if self._shortcut else x)
 

@@ -74,6 +74,12 @@ class Transformer:
         last_BW = self._blocks[-1](x_BLW, queries=1)[:, 0]
         return self._projection(_standardise(last_BW, self._norm_eps))
 
+    def every_position(self, x_BLW: Tensor) -> Tensor:
+        """What the blocks make of each position, before the final norm."""
+        for block in self._blocks:
+            x_BLW = block(x_BLW, queries=x_BLW.shape[1])
+        return x_BLW
+
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tensors whose names start with `prefix`, without it."""

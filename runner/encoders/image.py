@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from runner.core.hardware import resolve_precision
 from runner.core.resizing import Preprocess
-from runner.core.resnet import ResNet
+from runner.core.resnet import PlainResNet, ResNet
 from runner.core.transformer import Shape, under
 from runner.core.vision_transformer import VisionTransformer
 from runner.encoders.checkpoints import Checkpoint, find_checkpoint
@@ -27,8 +28,10 @@ CHECKED_IN_BFLOAT16 = {
     "4b8699299b1e8997753c64b052ba32031449d5d853f55a039148560ee02b820f": "ViT-B-16",
     "9ce2e8a8ebfff3793d7d375ad6d3c35cb9aebf3de7ace0fc7308accab7cd207e": "ViT-L-14",
     "da0baa37fb2211eee5729ab69ed587eb10d48f5b7076ceeed01552fc3d4cb4ee": "RN50",
+    "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb": "timm:resnet50.a1_in1k",
 }
 
+_PLAIN_RESNETS = ("resnet50", "resnet101", "resnet152")
 _PLAIN_VIT = {
     "image_size",
     "layers",
@@ -51,9 +54,11 @@ class ImageEncoder:
     preprocess: Preprocess
     width: int
     parameters: int
+    grid: tuple[int, int] | None = None
+    """If it gives spatial features: their rows and columns, with `width` numbers in each."""
 
     @classmethod
-    def find(cls, model: str, resize: str = "crop") -> "ImageEncoder":
+    def find(cls, model: str, resize: str = "crop", spatial: bool = False) -> "ImageEncoder":
         """Download the weights if need be, and check them. `crop` is the model's own way."""
         checkpoint = find_checkpoint(model)
         wanted = ("timm", "embed_dim", "vision_cfg", "quick_gelu")
@@ -69,15 +74,18 @@ class ImageEncoder:
             raise InputError(
                 f"Model {model!r} resizes by {preprocess.interpolation}, which is not supported."
             )
-        if resize == "pad":
-            preprocess = dataclasses.replace(preprocess, mode="longest", crop_share=1.0)
+        if resize != "crop":
+            mode = "longest" if resize == "pad" else "squash"
+            preprocess = dataclasses.replace(preprocess, mode=mode, crop_share=1.0)
         with torch.device("meta"):
             stock: Any = stock_image_tower(architecture)
         tensors = _read_tensors(checkpoint, stock)
-        width = architecture.get("embed_dim") or stock.head_hidden_size
+        width, grid = architecture.get("embed_dim") or stock.head_hidden_size, None
+        if spatial:
+            width, grid = _spatial_shape(model, stock, preprocess)
         parameters = sum(tensor.numel() for tensor in tensors.values())
         described = json.dumps(architecture, sort_keys=True)
-        return cls(model, checkpoint.digest(), described, preprocess, width, parameters)
+        return cls(model, checkpoint.digest(), described, preprocess, width, parameters, grid)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -86,7 +94,12 @@ class ImageEncoder:
             "weights": self.weights_digest,
             "architecture": self.architecture,
             "preprocess": dataclasses.asdict(self.preprocess),
-        }
+        } | ({"grid": self.grid} if self.grid else {})
+
+    @property
+    def numbers(self) -> int:
+        """For one image."""
+        return self.width * math.prod(self.grid or ())
 
     @property
     def flops(self) -> float:
@@ -100,12 +113,16 @@ class ImageEncoder:
             return "float32"
         return resolve_precision(precision, device)
 
-    def load(self, device: str, precision: str) -> Tower:
-        checkpoint, architecture = find_checkpoint(self.model), json.loads(self.architecture)
+    def tensors(self) -> dict[str, Tensor]:
+        checkpoint = find_checkpoint(self.model)
         checkpoint.verify(self.weights_digest)
         with torch.device("meta"):
-            stock = stock_image_tower(architecture)
-        tower = image_tower(architecture, _read_tensors(checkpoint, stock), device, precision)
+            stock = stock_image_tower(json.loads(self.architecture))
+        return _read_tensors(checkpoint, stock)
+
+    def load(self, device: str, precision: str) -> Tower:
+        architecture = json.loads(self.architecture)
+        tower = image_tower(architecture, self.tensors(), device, precision, bool(self.grid))
         if device != "cuda":
             return tower
 
@@ -118,27 +135,61 @@ class ImageEncoder:
 
 
 def image_tower(
-    architecture: dict[str, Any], tensors: dict[str, Tensor], device: str, precision: str
+    architecture: dict[str, Any],
+    tensors: dict[str, Tensor],
+    device: str,
+    precision: str,
+    spatial: bool = False,
 ) -> Tower:
-    """Normalised images to float32 vectors. CLIP's own towers have lean forms; others run stock."""
-    dtype, settings = getattr(torch, precision), architecture.get("vision_cfg", {"timm": True})
-    if settings.keys() <= _PLAIN_VIT:
-        moved = {name: tensor.to(device, torch.float32) for name, tensor in tensors.items()}
-        if isinstance(settings.get("layers"), list):
-            return ResNet(moved, dtype)
-        return VisionTransformer(vit_shape(architecture), moved, dtype)
+    """Normalised images to float32 vectors, or to one for each position if `spatial`.
 
-    stock = stock_image_tower(architecture)
-    stock.load_state_dict(tensors, strict=False)  # the names were checked as they were read
-    stock = stock.eval().requires_grad_(False).to(device)
+    CLIP's own towers and the plain ResNets have lean forms. Others run stock.
+    """
+    dtype, settings = getattr(torch, precision), architecture.get("vision_cfg", {"timm": True})
+    if (is_plain := architecture.get("timm") in _PLAIN_RESNETS) or settings.keys() <= _PLAIN_VIT:
+        moved = {name: tensor.to(device, torch.float32) for name, tensor in tensors.items()}
+        lean: PlainResNet | ResNet | VisionTransformer
+        if is_plain:
+            lean = PlainResNet(moved, dtype)
+        elif isinstance(settings.get("layers"), list):
+            lean = ResNet(moved, dtype)
+        else:
+            lean = VisionTransformer(vit_shape(architecture), moved, dtype)
+        return lean.spatial if spatial else lean
+
+    stock = stock_image_tower(architecture, tensors).requires_grad_(False).to(device)
 
     def tower(images: Tensor) -> Tensor:
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
-            vectors = stock(images)
+            vectors = stock_spatial(stock, images) if spatial else stock(images)
         pooled: Tensor = vectors[0] if isinstance(vectors, tuple) else vectors
         return pooled.float()
 
     return tower
+
+
+def stock_spatial(stock: torch.nn.Module, images: Tensor) -> Tensor:
+    """A stock tower's last layer: images by positions, row by row, by features."""
+    return _last_map(stock, images).flatten(2).mT
+
+
+def _last_map(stock: Any, images: Tensor) -> Tensor:
+    is_timm = type(stock).__module__.startswith("timm.")
+    norm = {"norm" if is_timm else "normalize_intermediates": True}
+    maps = stock.forward_intermediates(images, indices=1, intermediates_only=True, **norm)
+    last: Tensor = (maps if is_timm else maps["image_intermediates"])[-1]
+    return last
+
+
+def _spatial_shape(
+    model: str, stock: torch.nn.Module, preprocess: Preprocess
+) -> tuple[int, tuple[int, int]]:
+    images = torch.empty(1, 3, preprocess.height, preprocess.width, device="meta")
+    try:
+        _, width, rows, columns = _last_map(stock, images).shape
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"Model {model!r} gives no spatial features.") from error
+    return width, (rows, columns)
 
 
 def vit_shape(architecture: dict[str, Any]) -> Shape:
@@ -153,8 +204,10 @@ def vit_shape(architecture: dict[str, Any]) -> Shape:
     )
 
 
-def stock_image_tower(architecture: dict[str, Any]) -> torch.nn.Module:
-    """open_clip's or timm's own module for this architecture, untrained."""
+def stock_image_tower(
+    architecture: dict[str, Any], tensors: dict[str, Tensor] | None = None
+) -> torch.nn.Module:
+    """open_clip's or timm's own module for this architecture, untrained without `tensors`."""
     tower: torch.nn.Module
     if "timm" in architecture:
         tower = timm.create_model(architecture["timm"], num_classes=0)
@@ -162,7 +215,9 @@ def stock_image_tower(architecture: dict[str, Any]) -> torch.nn.Module:
         settings = {**architecture["vision_cfg"], "timm_model_pretrained": False}
         quick_gelu = architecture.get("quick_gelu", False)
         tower = _build_vision_tower(architecture["embed_dim"], settings, quick_gelu)
-    return tower
+    if tensors is not None:
+        tower.load_state_dict(tensors, strict=False)  # the names were checked as they were read
+    return tower.eval()
 
 
 def _read_tensors(checkpoint: Checkpoint, stock: torch.nn.Module) -> dict[str, Tensor]:

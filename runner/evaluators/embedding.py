@@ -107,7 +107,8 @@ class Embedder:
         while part := frames[: self._batch]:
             tower = self._tower  # no smaller batch helps if the weights don't fit
             try:
-                outputs.append(tower(self._pixels(part)))
+                output = tower(self._pixels(part))
+                outputs.append(output.flatten(1).half() if self._job.encoder.grid else output)
                 frames = frames[len(part) :]
             except torch.OutOfMemoryError:
                 if len(part) == 1:

@@ -21,7 +21,9 @@ class ImageWork:
     ) -> None:
         self._encoder, self._precision = encoder, precision
         settings = digest([encoder.identity, precision, VERSION])
-        self._features = Shelf.at(store, "features", "pooled", settings)
+        self._features = Shelf.at(
+            store, "features", "spatial" if encoder.grid else "pooled", settings
+        )
         self._contents = Shelf.at(store, "contents")
 
         self._rows = images[[c for c in ("path", "mask", "box") if c in images]].reset_index(
@@ -51,7 +53,7 @@ class ImageWork:
         return bool(set(self._shards.dropna().unique()) - self._features.sizes().keys())
 
     def describe_shelf(self) -> None:
-        resize = "pad" if self._encoder.preprocess.mode == "longest" else "crop"
+        resize = {"longest": "pad", "squash": "squash"}.get(self._encoder.preprocess.mode, "crop")
         about = {"model": self._encoder.model, "precision": self._precision, "resize": resize}
         self._features.describe(about)
 

@@ -118,7 +118,7 @@ class Session:
         site = dataclasses.replace(self.check(), files=tuple(files))
         flops, seconds = len(todo) * job.encoder.flops, len(todo) * DECODE_SECONDS
         slots = self._slots(site, flops, job.worker_bytes, seconds)
-        chunks = cut_images(todo, job.encoder.flops, slots)
+        chunks = cut_images(todo, job.encoder, slots)
         work.describe_shelf()
 
         def record(outcome: ChunkOutcome) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from runner.encoders.image import ImageEncoder
 from runner.evaluators.base import Evaluator
 from runner.execution.slots import Slots
 from runner.execution.work import Work
@@ -15,6 +16,7 @@ from runner.store.shards import Shelf
 SHORTEST_SHARE = 0.2  # of the longest shard: smaller batches multiply less efficiently
 # For each minute that a chunk may take. Smaller chunks would leave a GPU waiting between them.
 MOST_IMAGES = {"cpu": 4096, "mps": 4096, "cuda": 16384}
+MOST_NUMBERS = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +70,10 @@ def in_order(shards: Iterable[Shard]) -> list[Shard]:
     return sorted(shards, key=place)
 
 
-def cut_images(images: pd.DataFrame, flops: float, slots: Slots) -> list[pd.DataFrame]:
-    """Chunks of images, of `flops` each. However fast the model, a chunk's vectors stay small."""
-    each = max(flops, 60 * slots.flops_a_second / MOST_IMAGES[slots.device])
+def cut_images(images: pd.DataFrame, encoder: ImageEncoder, slots: Slots) -> list[pd.DataFrame]:
+    """However fast the model, a chunk's vectors stay small."""
+    most = min(MOST_IMAGES[slots.device], max(1, MOST_NUMBERS // encoder.numbers))
+    each = max(encoder.flops, 60 * slots.flops_a_second / most)
     return list(_cut(images, each, len(images) * each, slots))
 
 

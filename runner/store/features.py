@@ -20,7 +20,8 @@ from runner.store.shards import Shelf
 
 _SHARDS_AT_ONCE = 4
 
-Vectors = NDArray[np.float32]
+Vectors = NDArray[np.floating]
+"""float32, but spatial features are float16, with all of an image's positions in its one row."""
 Batch = tuple[NDArray[np.intp], Vectors]
 """Some images' positions, and their vectors."""
 
@@ -93,16 +94,20 @@ def gather(source: VectorSource) -> Vectors:
     whole: Vectors = np.empty((0, 0), np.float32)
     for positions, vectors in source.batches():
         if not len(whole):
-            whole = np.empty((len(source), vectors.shape[1]), np.float32)
+            whole = np.empty((len(source), vectors.shape[1]), vectors.dtype)
         whole[positions] = vectors
     return whole
 
 
 def to_column(vectors: Vectors) -> pa.Array:
+    if vectors.dtype == np.float16:  # as bytes, which Parquet reads many times faster than lists
+        return pa.array([row.tobytes() for row in vectors], pa.binary())
     return pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
 
 
 def from_column(column: pa.Array | pa.ChunkedArray) -> Vectors:
+    if pa.types.is_binary(column.type):
+        return np.stack([np.frombuffer(row.as_buffer(), np.float16) for row in column])
     whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     values = whole.flatten().to_numpy(zero_copy_only=False)
     vectors: Vectors = values.astype(np.float32, copy=False).reshape(len(whole), -1)
