@@ -49,6 +49,10 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the cells to compute and to reuse, and stop.")
 ]
 Recompute = Annotated[bool, typer.Option("--recompute", help="Compute stored cells again too.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
+SkipUnreadable = Annotated[
+    bool, typer.Option("--skip-unreadable", help="Leave out images that can't be read.")
+]
 Kind = Annotated[str | None, typer.Option(help="Only features, results, runs or scratch.")]
 Model = Annotated[str | None, typer.Option(help="Only this model's.")]
 
@@ -62,8 +66,8 @@ def run(
         typer.Argument(
             metavar="STUDY|CONFIG.yaml",
             help="A study (promptcraft_grid, zero_shot, background_removal, text_contamination, "
-            "attribute_probes, visual_distiller), a config file, or a shipped config's name, such "
-            "as demo or table2.",
+            "attribute_probes, visual_distiller, causal_multilabel), a config file, or a shipped "
+            "config's name, such as demo or table2.",
         ),
     ],
     overrides: Annotated[
@@ -89,14 +93,12 @@ def embed(
     ] = "ViT-B-32",
     resize: Annotated[str, typer.Option(help="crop; or pad or squash, to keep it all.")] = "crop",
     precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
+    device: Device = "auto",
     executor: Annotated[str, typer.Option(help="auto, ray or inline.")] = "auto",
     partial: Annotated[
         bool, typer.Option("--partial", help="Accept a partial copy of a known data set.")
     ] = False,
-    skip_unreadable: Annotated[
-        bool, typer.Option("--skip-unreadable", help="Leave out images that can't be read.")
-    ] = False,
+    skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Embed a data set's images. Those already in the store are reused."""
     settings = {name: value for name, value in locals().items() if name != "out"}
@@ -106,6 +108,23 @@ def embed(
 
     with _exit_statuses():
         print(export.embed(build_config(ImageConfig, {}, settings), out))
+
+
+@app.command()
+def predict(
+    folder: Annotated[
+        str, typer.Argument(metavar="DIR", help="A saved model, or its run's folder.")
+    ],
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="FILE.csv", help="id, prediction, confidence, ...")],
+    device: Device = "auto",
+    skip_unreadable: SkipUnreadable = False,
+) -> None:
+    """Apply a saved multi-label model to new images."""
+    from runner.predict import predict
+
+    with _exit_statuses():
+        print(predict(folder, data, out, device, skip_unreadable))
 
 
 @app.command()

@@ -149,3 +149,12 @@ def worst_change(before: Sequence[NDArray[np.bool_]], after: Sequence[NDArray[np
     below = math.hypot(np.quantile(most_new - least_old, 0.975), by_seeds)
     above = math.hypot(np.quantile(least_new - most_old, 0.025), by_seeds)
     return Rate(change, max(-1.0, change - below), min(1.0, change + above))
+
+
+def from_draws(values: NDArray[np.floating], draws: NDArray[np.floating]) -> Rate:
+    """The mean of a figure over seeds. `draws` has, for each seed, the figure under each of the
+    same reweightings of the test images, so a difference of two figures is paired."""
+    mean, shared = float(values.mean()), draws.mean(0)
+    ends = np.quantile(shared - shared.mean(), [0.025, 0.975])
+    below, above = (math.hypot(end, _seed_margin(values)) for end in ends)
+    return Rate(mean, mean - below, mean + above)

@@ -60,6 +60,7 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
         records.RESULTS: run.parquet,
         records.CONFIG: run.request.yaml.encode(),
         **report_files(report, run.request.yaml, run.provenance),
+        **study.files(config, results, store),
     }
     output.replace(files)
 

@@ -31,7 +31,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUD
 
 
 def loader(fork, batch=5):
-    return FrameLoader(PREPROCESS, np.array([], "S32"), 2, batch, fork)
+    return FrameLoader(PREPROCESS, 2, batch, fork=fork)
 
 
 def rows_of(files):

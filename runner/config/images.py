@@ -13,6 +13,7 @@ from runner.errors import InputError
 from runner.locations import S3
 from runner.store.feature_files import read_mark
 
+Resize = Literal["crop", "pad", "squash"]
 Prompts = dict[str, list[str]]
 """Each class's name, and its prompts. Several are an ensemble."""
 
@@ -60,7 +61,7 @@ def read_prompts(value: Any) -> Any:
 class ImageConfig(StudyConfig):
     data: Annotated[Location, Field(min_length=1)]
     features: Annotated[str, BeforeValidator(_one_file)] = ""
-    resize: Sweep[Literal["crop", "pad", "squash"]] = ["crop"]
+    resize: Sweep[Resize] = ["crop"]
     partial: bool = False
     skip_unreadable: bool = False
 

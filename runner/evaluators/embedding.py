@@ -15,7 +15,7 @@ from torch import Tensor
 
 from runner.encoders.image import ImageEncoder, Tower
 from runner.evaluators.frame_pool import Frame
-from runner.evaluators.frames import FrameLoader, Row, Seen
+from runner.evaluators.frames import FrameLoader, Row, Seen, to_pixels
 from runner.store.features import Vectors, to_column
 from runner.store.shards import Shelf
 
@@ -56,7 +56,7 @@ class Embedder:
         self._precision = job.encoder.resolve_precision(job.precision, device)
         self._batch = min(256, max(2, round(_BATCH_FLOPS[device] / job.encoder.flops)))
         self._loader = FrameLoader(
-            job.encoder.preprocess, job.stored, threads, self._batch, fork=device == "cuda"
+            job.encoder.preprocess, threads, self._batch, job.stored, fork=device == "cuda"
         )
 
     @cached_property
@@ -107,7 +107,7 @@ class Embedder:
         while part := frames[: self._batch]:
             tower = self._tower  # no smaller batch helps if the weights don't fit
             try:
-                output = tower(self._pixels(part))
+                output = tower(to_pixels(part, self._job.encoder.preprocess, self._device))
                 outputs.append(output.flatten(1).half() if self._job.encoder.grid else output)
                 frames = frames[len(part) :]
             except torch.OutOfMemoryError:
@@ -115,11 +115,3 @@ class Embedder:
                     raise
                 self._batch = len(part) // 2
         return outputs
-
-    def _pixels(self, frames: list[Frame]) -> Tensor:
-        # From pinned memory, the copy queues behind the last batch and this thread goes on.
-        pinned = self._device == "cuda"
-        stacked = torch.empty(len(frames), *frames[0].shape, dtype=torch.uint8, pin_memory=pinned)
-        np.stack(frames, out=stacked.numpy())
-        moved = stacked.to(self._device, non_blocking=pinned)
-        return self._job.encoder.preprocess.normalise(moved[..., :3].permute(0, 3, 1, 2))

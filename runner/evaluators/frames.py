@@ -22,6 +22,7 @@ from runner.datasets.decoding import Unreadable, decode_image, keep_box, keep_ma
 from runner.evaluators.frame_pool import Frame, FramePool
 
 _S3_THREADS = 16
+_NONE = np.empty(0, "S32")
 
 # Pillow's pixels are lent read-only, and resizing only reads them.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
@@ -45,7 +46,12 @@ class FrameLoader:
     """
 
     def __init__(
-        self, preprocess: Preprocess, stored: NDArray[np.bytes_], cores: int, batch: int, fork: bool
+        self,
+        preprocess: Preprocess,
+        cores: int,
+        batch: int,
+        stored: NDArray[np.bytes_] = _NONE,
+        fork: bool = False,
     ) -> None:
         self._read = _Reader(preprocess, stored, cores)
         self._shape = (preprocess.height, preprocess.width, 4)
@@ -72,6 +78,15 @@ class FrameLoader:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+
+
+def to_pixels(frames: list[Frame], preprocess: Preprocess, device: str) -> torch.Tensor:
+    # From pinned memory, the copy queues behind the last batch and this thread goes on.
+    pinned = device == "cuda"
+    stacked = torch.empty(len(frames), *frames[0].shape, dtype=torch.uint8, pin_memory=pinned)
+    np.stack(frames, out=stacked.numpy())
+    moved = stacked.to(device, non_blocking=pinned)
+    return preprocess.normalise(moved[..., :3].permute(0, 3, 1, 2))
 
 
 class _Reader:

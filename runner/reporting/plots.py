@@ -34,7 +34,7 @@ def recovery_matrix(
     """Rows are initial words and columns targets. Bars count each target's successful starts."""
     count = len(words)
     side = max(2.5, 0.15 * count) if count <= MAX_LABELS else 12
-    with _drawing(side + 1.6, side + 3.0) as (figure, drawing):
+    with drawing_on(side + 1.6, side + 3.0) as (figure, drawing):
         bars, grid = figure.subplots(2, 1, height_ratios=[0.9, side])
         bars.set_title(textwrap.fill(title, int(11 * side)))
         bars.bar(range(count), contains.sum(0), color=GREEN)
@@ -46,7 +46,7 @@ def recovery_matrix(
         grid.set(xlabel="target", ylabel="initial")
         if count <= MAX_LABELS:
             # Plain texts, since ticks take several times as long to lay out and draw.
-            labels = [_shorten(word, 22) for word in words]
+            labels = [shorten(word, 22) for word in words]
             grid.set(xticks=[], yticks=[])
             small: Any = {"fontsize": 8, "in_layout": False}
             for i, label in enumerate(labels):
@@ -66,9 +66,11 @@ def recovery_matrix(
 
 def rate_plot(measure: str, rows: Sequence[tuple[str, Rate, float | None]]) -> Drawing:
     """Each row is a label, a rate with its interval, and the paper's figure if it has one."""
-    with _drawing(7.5, 1.1 + 0.38 * len(rows)) as (figure, drawing):
+    with drawing_on(7.5, 1.1 + 0.38 * len(rows)) as (figure, drawing):
         axes = figure.subplots()
-        _points(axes, [rate for _, rate, _ in rows], 0, color=DARK_GREEN, marker="o", label="ours")
+        draw_points(
+            axes, [rate for _, rate, _ in rows], 0, color=DARK_GREEN, marker="o", label="ours"
+        )
         if paper := [(known, y) for y, (_, _, known) in enumerate(rows) if known is not None]:
             axes.plot(*zip(*paper, strict=True), "|", color="#c9541b", ms=14, mew=2, label="paper")
             figure.legend(loc="outside upper right", ncols=2, frameon=False)
@@ -81,17 +83,17 @@ def group_plot(
 ) -> Drawing:
     """A band for each group, and in it a point with its interval for each series."""
     band = max(0.5 if len(groups) < 10 else 0.3, 0.11 * len(series))
-    with _drawing(8, 0.9 + 0.2 * len(series) + band * len(groups)) as (figure, drawing):
+    with drawing_on(8, 0.9 + 0.2 * len(series) + band * len(groups)) as (figure, drawing):
         axes = figure.subplots()
         for i, (name, rates) in enumerate(series.items()):
             offset, colour = (i + 1) / (len(series) + 1) - 0.5, _COLOURS[i % len(_COLOURS)]
-            _points(
+            draw_points(
                 axes,
                 rates,
                 offset,
                 color=colour,
                 marker="os"[i // len(_COLOURS)],
-                label=f" {_shorten(name, 100)}",
+                label=f" {shorten(name, 100)}",
             )
         _rate_axes(axes, groups, measure)
         axes.hlines(np.arange(0.5, len(groups) - 1), 0, 1, color=GREY)
@@ -107,14 +109,16 @@ class Band(NamedTuple):
 
 
 def band_plot(bands: Sequence[Band]) -> Drawing:
-    with _drawing(7.5, 1.1 + 0.22 * len(bands)) as (figure, drawing):
+    with drawing_on(7.5, 1.1 + 0.22 * len(bands)) as (figure, drawing):
         axes, y = figure.subplots(), range(len(bands))
         worst, best = (
             np.array(own) for own in zip(*((b.worst.value, b.best) for b in bands), strict=True)
         )
         axes.barh(y, best - worst, 0.7, worst, color=GREEN, alpha=0.6, label="worst to best group")
         style = {"color": "#55605c", "marker": "|", "linewidth": 0.8}
-        _points(axes, [band.worst for band in bands], 0, label="worst group, 95% interval", **style)
+        draw_points(
+            axes, [band.worst for band in bands], 0, label="worst group, 95% interval", **style
+        )
         means = [band.mean for band in bands]
         axes.plot(
             means, y, "o", color=DARK_GREEN, markersize=4, clip_on=False, label="mean over groups"
@@ -128,7 +132,7 @@ def band_plot(bands: Sequence[Band]) -> Drawing:
 def change_map(
     rows: Sequence[str], columns: Sequence[str], changes: NDArray[np.floating]
 ) -> Drawing:
-    with _drawing(3.2 + 0.45 * len(columns), 1.8 + 0.22 * len(rows)) as (figure, drawing):
+    with drawing_on(3.2 + 0.45 * len(columns), 1.8 + 0.22 * len(rows)) as (figure, drawing):
         axes, points = figure.subplots(), 100 * changes
         reach = max(1.0, float(np.nanmax(np.abs(points))))
         axes.imshow(points, cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto")
@@ -139,7 +143,7 @@ def change_map(
                 j, i, text, ha="center", va="center", fontsize=7, color=colour, in_layout=False
             )
         axes.set_title("change in worst-group accuracy, points", fontsize=9)
-        axes.set_yticks(range(len(rows)), [_shorten(row, 40) for row in rows])
+        axes.set_yticks(range(len(rows)), [shorten(row, 40) for row in rows])
         axes.set_xticks(
             range(len(columns)), columns, rotation=45, ha="right", rotation_mode="anchor"
         )
@@ -153,18 +157,22 @@ def change_plot(
 ) -> Drawing:
     """A panel for each model, with each group's rate before and after."""
     columns, rows = min(3, len(panels)), -(-len(panels) // 3)
-    with _drawing(1.6 + 2.9 * columns, 0.5 + rows * (0.8 + 0.45 * len(groups))) as (
+    with drawing_on(1.6 + 2.9 * columns, 0.5 + rows * (0.8 + 0.45 * len(groups))) as (
         figure,
         drawing,
     ):
         for i, (title, pairs) in enumerate(panels.items()):
             axes = figure.add_subplot(
-                rows, columns, i + 1, title=textwrap.fill(_shorten(title, 100), 34)
+                rows, columns, i + 1, title=textwrap.fill(shorten(title, 100), 34)
             )
             before, after = zip(*pairs, strict=True)
-            _points(axes, before, -0.12, color="grey", marker="o", label=None if i else "original")
+            draw_points(
+                axes, before, -0.12, color="grey", marker="o", label=None if i else "original"
+            )
             removed = f"background removed ({outline})"
-            _points(axes, after, 0.12, color=DARK_GREEN, marker="s", label=None if i else removed)
+            draw_points(
+                axes, after, 0.12, color=DARK_GREEN, marker="s", label=None if i else removed
+            )
             _rate_axes(axes, groups, "accuracy")
             axes.tick_params(labelleft=i % columns == 0)
         figure.legend(loc="outside upper right", ncols=2, frameon=False)
@@ -176,7 +184,7 @@ def box_plots(
 ) -> Drawing:
     """Each panel has a title and, for each prompt, its cosines with each set of images."""
     columns, rows = min(3, len(panels)), -(-len(panels) // 3)
-    with _drawing(3.8 * columns, 3.3 * rows) as (figure, drawing):
+    with drawing_on(3.8 * columns, 3.3 * rows) as (figure, drawing):
         for i, (title, prompts) in enumerate(panels):
             axes = figure.add_subplot(rows, columns, i + 1, ylabel="cosine")
             axes.set_title(title, fontsize=9)
@@ -192,12 +200,12 @@ def box_plots(
                 for box, colour in zip(drawn["boxes"], ("#f3dfb4", "#bcd9ee"), strict=False):
                     box.set_facecolor(colour)
             axes.set_xticks(
-                range(len(prompts)), [textwrap.fill(_shorten(p, 60), 20) for p in prompts]
+                range(len(prompts)), [textwrap.fill(shorten(p, 60), 20) for p in prompts]
             )
             axes.margins(y=0.18)
             axes.legend(
                 drawn["boxes"],
-                [f" {_shorten(s, 18)}" for s in sets],
+                [f" {shorten(s, 18)}" for s in sets],
                 loc="upper center",
                 ncols=2,
                 frameon=False,
@@ -205,7 +213,7 @@ def box_plots(
     return drawing
 
 
-def _points(axes: Axes, rates: Sequence[Rate | None], offset: float, **style: Any) -> None:
+def draw_points(axes: Axes, rates: Sequence[Rate | None], offset: float, **style: Any) -> None:
     if known := [(*rate, y + offset) for y, rate in enumerate(rates) if rate is not None]:
         value, low, high, y = np.array(known).T
         errors = np.abs([value - low, high - value])
@@ -214,7 +222,7 @@ def _points(axes: Axes, rates: Sequence[Rate | None], offset: float, **style: An
 
 def _rate_axes(axes: Axes, labels: Sequence[str], measure: str) -> None:
     wrapped = [
-        "\n".join(textwrap.fill(_shorten(line, 100), 50) for line in label.splitlines())
+        "\n".join(textwrap.fill(shorten(line, 100), 50) for line in label.splitlines())
         for label in labels
     ]
     axes.set_yticks(range(len(labels)), wrapped)
@@ -224,7 +232,7 @@ def _rate_axes(axes: Axes, labels: Sequence[str], measure: str) -> None:
 
 
 @contextmanager
-def _drawing(width: float, height: float) -> Iterator[tuple[Figure, Drawing]]:
+def drawing_on(width: float, height: float) -> Iterator[tuple[Figure, Drawing]]:
     fonts = ["DejaVu Sans", *sorted(set(_WIDER_FONTS) & set(get_font_names()))]
     style: Any = {
         "text.parse_math": False,
@@ -249,5 +257,5 @@ def _width(text: str, size: float) -> float:
     return TextToPath().get_text_width_height_descent(text, FontProperties(size=size), False)[0]
 
 
-def _shorten(text: str, length: int) -> str:
+def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from runner import locations
 from runner.errors import InputError, RunError
 from runner.store.features import Batch, Features, Vectors, from_column, to_column
 from runner.store.keys import digest_integers
+from runner.store.spool import Spool
 
 FORMAT = 1
 _MARK = b"clipskew"
@@ -37,21 +37,15 @@ def write_features(
         metadata={_MARK: json.dumps({"format": FORMAT, **mark})},
     )
     beside = None if location.startswith(locations.S3) else locations.parent(location)
-    with locations.replacing(location) as stream, tempfile.TemporaryFile(dir=beside) as scratch:
-        for positions, vectors in features.batches():
-            for position, vector in zip(positions.tolist(), vectors, strict=True):
-                scratch.seek(position * vector.nbytes)
-                scratch.write(vector.tobytes())
-        scratch.seek(0)
-        with pq.ParquetWriter(
-            stream, schema, write_page_checksum=True, use_dictionary=False
-        ) as writer:
-            for start in range(0, len(ids), _ROWS):
-                vectors = np.frombuffer(scratch.read(4 * width * _ROWS), np.float32).reshape(
-                    -1, width
-                )
-                columns = [ids.iloc[start : start + _ROWS].tolist(), to_column(vectors)]
-                writer.write_table(pa.table(columns, schema=schema))
+    with (
+        locations.replacing(location) as stream,
+        pq.ParquetWriter(stream, schema, write_page_checksum=True, use_dictionary=False) as writer,
+    ):
+        spool = Spool(features.batches(), beside)
+        for start in range(0, len(ids), _ROWS):
+            rows = range(start, min(start + _ROWS, len(ids)))
+            columns = [ids.iloc[rows].tolist(), to_column(spool.read(rows))]
+            writer.write_table(pa.table(columns, schema=schema))
 
 
 def read_mark(location: str) -> dict[str, Any] | None:

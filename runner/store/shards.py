@@ -15,6 +15,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from runner import locations
@@ -57,6 +58,14 @@ class Shelf:
 
     def read(self) -> pd.DataFrame:
         return latest(self.read_shards(self.sizes()))
+
+    def row(self, key: str) -> dict[str, Any] | None:
+        """For rows too large to read them all."""
+        shard = self.index()["shard"].get(key)
+        if shard is None or (table := self.read_shard(shard)) is None:
+            return None
+        row: dict[str, Any] = table.filter(pc.field("key") == key).to_pylist()[-1]
+        return row
 
     def read_shards(self, names: Iterable[str]) -> list[pa.Table]:
         """Those that are whole, in order."""

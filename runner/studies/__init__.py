@@ -22,6 +22,7 @@ from runner.store.keys import digest
 from runner.studies import (
     attribute_probes,
     background_removal,
+    causal_multilabel,
     promptcraft_grid,
     text_contamination,
     visual_distiller,
@@ -38,6 +39,7 @@ STUDIES: dict[str, Study[Any]] = {
         text_contamination,
         attribute_probes,
         visual_distiller,
+        causal_multilabel,
     )
 }
 

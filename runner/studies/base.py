@@ -63,6 +63,8 @@ class Study(Generic[C]):
     report: Callable[[C, pd.DataFrame], Report]
     configurations: Callable[[C, pd.DataFrame], list[Configuration]]
     """What a person would compare, among the rows of any whole combinations of the swept fields."""
+    files: Callable[[C, pd.DataFrame, str], dict[str, bytes]] = lambda config, results, store: {}
+    """What a run hands over beside its report, such as a trained model."""
 
 
 def check_size(cells: int) -> None:

@@ -135,7 +135,7 @@ class StudyRun:
     def _upload(self, parent: str, findings: Findings) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             for name, content in findings.files.items():
-                Path(scratch, name).parent.mkdir(exist_ok=True)
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(scratch, name).write_bytes(content)
             with server.time_to_upload(max(map(len, findings.files.values()))):
                 self._client.log_artifacts(parent, scratch)

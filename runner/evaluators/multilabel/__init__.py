@@ -1,0 +1,1 @@
+"""Multi-label recognition: confounders, biased pairs, training and scoring."""
