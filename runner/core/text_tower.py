@@ -7,11 +7,15 @@ Shape suffixes: B prompts, L positions, Q query positions, W width, H heads.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from runner.core.transformer import Shape, Transformer, bare_projection
+from runner.core.prefix_tree import packs, tree_mask
+from runner.core.transformer import Shape, Transformer, attend_by_head, bare_projection
+
+PACK_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 65536}
 
 
 class TextTower:
@@ -44,6 +48,18 @@ class TextTower:
         for group in by_length.values():
             vectors.update(zip(group, self(self.embed(group)), strict=True))
         return torch.stack([vectors[tuple(prompt)] for prompt in prompts])
+
+    @torch.no_grad()
+    def encode_sharing(self, prompts: Sequence[tuple[int, ...]]) -> Tensor:
+        """`encode`, for many prompts that begin alike. What they share is computed once."""
+        device, parts = self._positions.device, []
+        order = sorted(range(len(prompts)), key=prompts.__getitem__)
+        for pack in packs([prompts[i] for i in order], PACK_TOKENS[device.type]):
+            tokens_BL, depths_BL, ends = (torch.tensor(own, device=device) for own in pack)
+            attend = partial(attend_by_head, mask_B1QL=tree_mask(depths_BL))
+            x_BLW = self.token_embedding[tokens_BL] + self._positions[depths_BL]
+            parts.append(self._transformer.at_ends(x_BLW, attend, ends))
+        return torch.cat(parts)[torch.tensor(order).argsort()]
 
 
 def _attend(q_BQW: Tensor, k_BLW: Tensor, v_BLW: Tensor, H: int) -> Tensor:

@@ -74,11 +74,35 @@ class Transformer:
         last_BW = self._blocks[-1](x_BLW, queries=1)[:, 0]
         return self._projection(_standardise(last_BW, self._norm_eps))
 
+    def at_ends(self, x_BLW: Tensor, attend: Attend, ends: Tensor) -> Tensor:
+        """The vectors at some positions, counted across the batch, under another attention."""
+        for block in self._blocks[:-1]:
+            x_BLW = block.finish(x_BLW, block.attended(x_BLW, x_BLW.shape[1], attend))
+        attended_BLW = self._blocks[-1].attended(x_BLW, x_BLW.shape[1], attend)
+        last = self._blocks[-1].finish(x_BLW.flatten(0, 1)[ends], attended_BLW.flatten(0, 1)[ends])
+        return self._projection(_standardise(last, self._norm_eps))
+
     def every_position(self, x_BLW: Tensor) -> Tensor:
         """What the blocks make of each position, before the final norm."""
         for block in self._blocks:
             x_BLW = block(x_BLW, queries=x_BLW.shape[1])
         return x_BLW
+
+
+def attend_by_head(
+    q_BQW: Tensor, k_BLW: Tensor, v_BLW: Tensor, H: int, mask_B1QL: Tensor | None = None
+) -> Tensor:
+    """Ordinary attention. The mask is added to the scores."""
+    q, k, v = (x.unflatten(-1, (H, -1)).transpose(1, 2) for x in (q_BQW, k_BLW, v_BLW))
+    attended_BHQD: Tensor
+    if q.is_cpu:  # where the fused kernel is several times slower
+        scores_BHQL = q @ k.contiguous().mT
+        scores_BHQL = scores_BHQL.float() if mask_B1QL is None else scores_BHQL + mask_B1QL
+        attended_BHQD = scores_BHQL.softmax(-1).to(v.dtype) @ v
+    else:
+        mask = None if mask_B1QL is None else mask_B1QL.to(q.dtype)
+        attended_BHQD = F.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
+    return attended_BHQD.transpose(1, 2).flatten(2)
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -115,13 +139,17 @@ class _Block:
         self._contract = FrozenLinear(weight / slope, bias, dtype)
 
     def __call__(self, x_BLW: Tensor, queries: int) -> Tensor:
+        attended_BQW = self.attended(x_BLW, queries, self._attend)
+        return self.finish(_last(x_BLW, queries), attended_BQW)
+
+    def attended(self, x_BLW: Tensor, queries: int, attend: Attend) -> Tensor:
         normed_BLW = self._norm(x_BLW)
         q_BQW = self._query(_last(normed_BLW, queries))
-        attended_BQW = self._attend(
-            q_BQW, self._key(normed_BLW), self._value(normed_BLW), self._shape.heads
-        )
-        x_BQW = _last(x_BLW, queries) + self._mix(attended_BQW)
-        return x_BQW + self._contract(self._expand(self._norm(x_BQW)))
+        return attend(q_BQW, self._key(normed_BLW), self._value(normed_BLW), self._shape.heads)
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self._mix(attended)
+        return x + self._contract(self._expand(self._norm(x)))
 
     def _norm(self, x: Tensor) -> Tensor:
         return _standardise(x, self._shape.norm_eps).to(self._dtype)

@@ -1,6 +1,6 @@
 """CLIP's vision transformer.
 
-Shape suffixes: B images, L positions, Q query positions, W width, H heads, D head width.
+Shape suffixes: B images, L positions, W width.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from runner.core.linear import FrozenLinear
-from runner.core.transformer import Shape, Transformer, bare_projection
+from runner.core.transformer import Shape, Transformer, attend_by_head, bare_projection
 
 
 class VisionTransformer:
@@ -26,7 +26,9 @@ class VisionTransformer:
         self._first_norm = tensors["ln_pre.weight"].clone(), tensors["ln_pre.bias"].clone()
         self._last_norm = tensors["ln_post.weight"].clone(), tensors["ln_post.bias"].clone()
         projection = bare_projection(tensors["proj"])
-        self._transformer = Transformer(shape, tensors, dtype, _attend, "ln_post", projection)
+        self._transformer = Transformer(
+            shape, tensors, dtype, attend_by_head, "ln_post", projection
+        )
 
     def __call__(self, images: Tensor) -> Tensor:
         """Unnormalised vectors for normalised images, B × 3 × height × width."""
@@ -44,13 +46,3 @@ class VisionTransformer:
         # Attention has no order, so the class token can go last, where the transformer pools.
         x_BLW = torch.cat([x_BLW, self._class_token.expand(len(images), 1, -1)], dim=1)
         return F.layer_norm(x_BLW, x_BLW.shape[-1:], *self._first_norm, self._norm_eps)
-
-
-def _attend(q_BQW: Tensor, k_BLW: Tensor, v_BLW: Tensor, H: int) -> Tensor:
-    q, k, v = (x.unflatten(-1, (H, -1)).transpose(1, 2) for x in (q_BQW, k_BLW, v_BLW))
-    attended_BHQD: Tensor
-    if q.is_cpu:  # where the fused kernel is several times slower
-        attended_BHQD = (q @ k.contiguous().mT).float().softmax(-1).to(v.dtype) @ v
-    else:
-        attended_BHQD = F.scaled_dot_product_attention(q, k, v, scale=1.0)
-    return attended_BHQD.transpose(1, 2).flatten(2)
