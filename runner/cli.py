@@ -1,6 +1,7 @@
 """The `clipskew` command and the job scripts. Heavy imports wait until a command needs them."""
 
 import io
+import json
 import logging
 import os
 import signal
@@ -49,6 +50,10 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the cells to compute and to reuse, and stop.")
 ]
 Recompute = Annotated[bool, typer.Option("--recompute", help="Compute stored cells again too.")]
+ModelName = Annotated[
+    str, typer.Option(help="NAME[:TAG], hf-hub:REPO, local-dir:DIR or timm:NAME.")
+]
+Precision = Annotated[str, typer.Option(help="auto, float32 or bfloat16.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
 SkipUnreadable = Annotated[
     bool, typer.Option("--skip-unreadable", help="Leave out images that can't be read.")
@@ -88,11 +93,9 @@ def run(
 def embed(
     data: Data,
     out: Annotated[str, typer.Option(metavar="FILE.parquet", help="Columns: id, embedding.")],
-    model: Annotated[
-        str, typer.Option(help="NAME[:TAG], hf-hub:REPO, local-dir:DIR or timm:NAME.")
-    ] = "ViT-B-32",
+    model: ModelName = "ViT-B-32",
     resize: Annotated[str, typer.Option(help="crop; or pad or squash, to keep it all.")] = "crop",
-    precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
+    precision: Precision = "auto",
     device: Device = "auto",
     executor: Annotated[str, typer.Option(help="auto, ray or inline.")] = "auto",
     partial: Annotated[
@@ -108,6 +111,36 @@ def embed(
 
     with _exit_statuses():
         print(export.embed(build_config(ImageConfig, {}, settings), out))
+
+
+@app.command()
+def invert(
+    text: Annotated[
+        list[str] | None, typer.Option(metavar="T", help="A prompt to recover.")
+    ] = None,
+    image: Annotated[list[str] | None, typer.Option(metavar="F", help="An image file.")] = None,
+    vector: Annotated[
+        list[str] | None, typer.Option(metavar="F.npy", help="A vector, or a row each.")
+    ] = None,
+    model: ModelName = "ViT-B-32",
+    initial: Annotated[str, typer.Option(metavar="T", help="A text to start from.")] = "",
+    method: Annotated[str, typer.Option(help="search, pez or paper.")] = "search",
+    seconds: Annotated[float, typer.Option(help="The time allowed for each vector.")] = 30,
+    tokens: Annotated[int | None, typer.Option(help="The most that the text may have.")] = None,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    as_json: Annotated[bool, typer.Option("--json", help="A line of JSON a vector.")] = False,
+) -> None:
+    """Turn vectors into text. --text, --image or --vector may be repeated."""
+    settings = {k: v for k, v in locals().items() if v is not None and k != "as_json"}
+    from runner.config.loading import build_config
+    from runner.invert import InvertConfig, invert
+
+    with _exit_statuses():
+        for found in invert(build_config(InvertConfig, {}, settings)):
+            verdict = "exact" if found["exact"] else "not exact"
+            line = f"{found['text']}\t{verdict}, cosine {found['cosine']:.5f}"
+            print(json.dumps(found) if as_json else line, flush=True)
 
 
 @app.command()

@@ -9,7 +9,7 @@ too, and a word that was blocked before stays so.
 
 import re
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,156 +19,53 @@ from open_clip.tokenizer import SimpleTokenizer
 from runner.datasets.english import BLOCKED, CONCEPT_MARK, WORDS, fingerprint
 
 SCOWL, WORDNET = Path("/usr/share/dict/scowl"), Path("/usr/share/wordnet")
-EVERYDAY, LARGEST = 35, 50  # SCOWL's sizes. Past the first, only base forms are taken.
+PARTS = ("noun", "adj", "verb", "adv")
+EVERYDAY, KNOWN, RARE = 35, 50, 60  # SCOWL's sizes
+
+
+def _words(text: str) -> set[str]:
+    return set(text.split())
+
 
 # WordNet's numbers for kinds of noun, for usage notes, and for kinds of person.
-PERSON, CONCRETE = 18, {5, 6, 8, 13, 15, 17, 19, 20, 25, 27}
+ADJECTIVE, ATTRIBUTE, PERSON, NATURAL = 0, 7, 18, {5, 13, 17, 20}  # animals, food, land, plants
+CONCRETE = NATURAL | {6, 8, 15, 19, 25, 27}
 SLUR_OR_OBSCENITY, DISPARAGEMENT = {"06718862", "07124340"}, "06717170"
 UNWELCOME = {"unwelcome_person", "bad_person", "simpleton", "unfortunate", "nonworker", "slave"}
+VISIBLE = re.compile(
+    r"\bcolou?r|\bhair|\bfur\b|\bshape|\bsurface|\btexture|\bstripes|\bspots|\bof light\b|"
+    r"\b(red|yellow|green|blue|brown|black|white|gr[ae]y)(d?ish)?\b|covered (with|in)|abounding|"
+    r"\b(adult|young|youthful) (person|male|female|woman)|\bfemale child"
+)
 INSULTING = re.compile(
     r"offensive|derogat|disparag|pejorat|vulgar|obscen|slang|contempt|insult|sexual|prostitut|"
     r"stupid|ugly|unattractive|promiscu|foolish|despic|disgust|repuls|immoral|worthless|insane|"
     r"mentally|\bfat\b|overweight|deform|inferior|unchaste|lewd|informal terms?|race|racial"
 )
 # The profanity list has these for their second meanings.
-HARMLESS = set(
-    [
-        "cowgirl",
-        "cowgirls",
-        "dummy",
-        "enlargement",
-        "erect",
-        "facial",
-        "flange",
-        "gay",
-        "gays",
-        "god",
-        "hemp",
-        "homey",
-        "hookah",
-        "hump",
-        "humped",
-        "kill",
-        "knob",
-        "lesbians",
-        "loin",
-        "loins",
-        "murder",
-        "nappy",
-        "opium",
-        "oral",
-        "orally",
-        "organ",
-        "ovary",
-        "ovum",
-        "paddy",
-        "pasty",
-        "pawn",
-        "pot",
-        "potty",
-        "revue",
-        "rum",
-        "sandbar",
-        "screw",
-        "seaman",
-        "seamen",
-        "slope",
-        "sniper",
-        "steamy",
-        "strip",
-        "stroke",
-        "thrust",
-        "tinkle",
-        "vodka",
-        "wad",
-        "weed",
-        "whiz",
-        "womb",
-        "woody",
-        "arian",
-        "drunk",
-        "fat",
-        "fats",
-        "guido",
-        "hiv",
-        "jerry",
-        "len",
-        "maxi",
-        "mick",
-        "omg",
-        "peter",
-        "peters",
-        "pollock",
-        "tom",
-        "toms",
-        "wang",
-        "willy",
-    ]
-)
+HARMLESS = _words("""
+    arian cowgirl cowgirls drunk dummy enlargement erect facial fat fats flange gay gays god
+    guido hemp hiv homey hookah hump humped jerry kill knob len lesbians loin loins maxi mick
+    murder nappy omg opium oral orally organ ovary ovum paddy pasty pawn peter peters pollock
+    pot potty revue rum sandbar screw seaman seamen slope sniper steamy strip stroke thrust
+    tinkle tom toms vodka wad wang weed whiz willy womb woody
+""")
 # Fit for a caption, but not to describe a class. Most are things that are better known as insults.
-UNKIND = set(
-    [
-        "airhead",
-        "bore",
-        "bum",
-        "cheat",
-        "chick",
-        "crank",
-        "creep",
-        "crook",
-        "crumb",
-        "cur",
-        "derelict",
-        "dike",
-        "dope",
-        "drunk",
-        "dumbbell",
-        "dummy",
-        "fat",
-        "gay",
-        "hag",
-        "harpy",
-        "hunk",
-        "john",
-        "knave",
-        "knocker",
-        "lame",
-        "lesbian",
-        "louse",
-        "lump",
-        "monster",
-        "nag",
-        "pansy",
-        "pest",
-        "pinhead",
-        "predator",
-        "puke",
-        "punk",
-        "snot",
-        "sod",
-        "stinker",
-        "stud",
-        "tart",
-        "varmint",
-        "vermin",
-        "homely",
-        "primitive",
-        "terrorist",
-        "dwarf",
-        "dumb",
-        "evil",
-        "ghetto",
-        "effeminate",
-        "buxom",
-        "seductive",
-        "exotic",
-        "tribal",
-    ]
-)
+UNKIND = _words("""
+    anthropoid brat chaser fruitcake glutton groupie mutant sucker wannabe
+    airhead bore breast brothel bucktooth bum bunghole buns buttock buttocks buxom cadaver
+    cellulite cheat chick condom corpse crank creep crook crumb cur derelict dike dope drunk
+    dumb dumbbell dummy dung dwarf effeminate ethnic evil excrement excreta exotic fat feces
+    flab gay genitalia genitals ghetto groin hag harpy homely hunk john knave knocker labium
+    lame lavatory lesbian loins louse lump maidenhead mangy manure monster nag pansy paunch pest
+    phallus pinhead posterior potbelly predator primitive privates puke punk sahib scabby
+    scabrous seductive shapely snot sod spermatozoon sphincter stinker stud swarthy tart
+    terrorist tribal varmint vermin
+""")
 
 
 class Sense(NamedTuple):
-    is_noun_or_adjective: bool
+    part: str
     kind: int
     lemmas: list[str]
     pointers: list[tuple[str, str, int]]
@@ -183,7 +80,7 @@ class Sense(NamedTuple):
 @cache
 def wordnet() -> dict[tuple[str, str], Sense]:
     senses = {}
-    for part in ("noun", "adj", "verb", "adv"):
+    for part in PARTS:
         for line in (WORDNET / f"data.{part}").read_text().splitlines():
             if not line.startswith(" "):
                 head, _, gloss = line.partition(" | ")
@@ -193,9 +90,7 @@ def wordnet() -> dict[tuple[str, str], Sense]:
                 starts = range(end + 1, end + 1 + 4 * int(rest[end]), 4)
                 pointers = [(rest[i], rest[i + 1], int(rest[i + 3][:2], 16)) for i in starts]
                 meaning = gloss.partition('"')[0]
-                senses[part, offset] = Sense(
-                    part in ("noun", "adj"), int(kind), lemmas, pointers, meaning
-                )
+                senses[part, offset] = Sense(part, int(kind), lemmas, pointers, meaning)
     return senses
 
 
@@ -205,24 +100,58 @@ def is_unwelcome(sense: Sense) -> bool:
 
 
 def insults(word: str, sense: Sense) -> bool:
-    describes_people = sense.kind in (PERSON, 0)
+    describes_people = sense.kind in (PERSON, ADJECTIVE)
     if DISPARAGEMENT in sense.notes(word) or (describes_people and INSULTING.search(sense.gloss)):
         return True
     return sense.kind == PERSON and is_unwelcome(sense)
 
 
-def is_concept(word: str, senses: list[Sense]) -> bool:
-    """An insult stays only if it also names a thing, as "pig" does. A slur never does."""
+@cache
+def senses_of() -> dict[str, list[Sense]]:
+    """Each lower-case word's, nouns first and the commonest first."""
+    found = defaultdict(list)
+    for part in PARTS:
+        for line in (WORDNET / f"index.{part}").read_text().splitlines():
+            if not line.startswith(" "):
+                word, _, count, *rest = line.split()
+                own = (wordnet()[part, offset] for offset in rest[-int(count) :])
+                found[word] += [sense for sense in own if word in sense.lemmas]
+    return found
+
+
+@cache
+def uses() -> Counter[tuple[str, bool]]:
+    """How often WordNet's corpus has each word as a verb or an adverb, and how often not."""
+    counts = Counter[tuple[str, bool]]()
+    for line in (WORDNET / "cntlist.rev").read_text().splitlines():
+        key, _, count = line.split()
+        word, _, sense = key.partition("%")
+        counts[word, sense[0] in "24"] += int(count)
+    return counts
+
+
+def is_concept(word: str) -> bool:
+    """A word for something that a picture can show.
+
+    An insult stays only if it also names a thing, as "pig" does. A slur never does.
+    """
+    senses = senses_of()[word]
     if (
         len(word) < 3
         or word in UNKIND
         or "sex" in word
-        or any(own.notes(word) & SLUR_OR_OBSCENITY for own in senses)
+        or uses()[word, True] > 3 * uses()[word, False] + 3
     ):
         return False
-    senses = [own for own in senses if own.is_noun_or_adjective]
-    names_a_thing = any(own.kind in CONCRETE for own in senses)
-    return names_a_thing or (bool(senses) and not any(insults(word, own) for own in senses))
+    if any(own.notes(word) & SLUR_OR_OBSCENITY for own in senses):
+        return False
+    nouns, adjectives = ([own for own in senses if own.part == part] for part in PARTS[:2])
+    if any(own.kind in CONCRETE for own in nouns[:1]) or any(o.kind in NATURAL for o in nouns[:2]):
+        return True
+    if any(insults(word, own) for own in nouns + adjectives[:1]):
+        return False
+    looks = [own for own in nouns[:1] if own.kind in (ATTRIBUTE, PERSON)] + adjectives[:2]
+    return any(VISIBLE.search(own.gloss) for own in looks)
 
 
 def scowl(most: int) -> set[str]:
@@ -232,24 +161,27 @@ def scowl(most: int) -> set[str]:
 
 
 def main(profanity: str, *more: str) -> None:
-    senses = defaultdict(list)
-    for sense in wordnet().values():
-        for lemma in sense.lemmas:
-            senses[lemma].append(sense)
+    senses = {word: own for word, own in senses_of().items() if own}
+    known, rare = scowl(KNOWN), scowl(RARE)
     rude = SLUR_OR_OBSCENITY | {DISPARAGEMENT}
     bad = {word for word, own in senses.items() if all(s.notes(word) & rude for s in own)}
     bad |= {*Path(profanity).read_text().splitlines(), *more} - HARMLESS
     bad = {word.lower() for word in bad if word.isalpha()}
-    everyday, known = scowl(EVERYDAY), scowl(LARGEST)
     bad |= {word + "s" for word in bad if word + "s" not in senses} - HARMLESS
     # A hashtag among the tokens may have one of them inside it.
     stems = [w for w in bad if len(w) > 3 and sum(other.startswith(w) for other in bad) > 8]
     tokens = {token[:-4] for token in SimpleTokenizer().encoder if token.endswith("</w>")}
-    bad |= {token for token in tokens - scowl(60) if token.startswith(tuple(stems))}
+    bad |= {token for token in tokens - rare if token.startswith(tuple(stems))}
     blocked = {*map(fingerprint, bad), *(BLOCKED.read_text().split() if BLOCKED.exists() else [])}
 
-    kept = [w for w in sorted(everyday | (known & senses.keys())) if fingerprint(w) not in blocked]
-    WORDS.write_text("".join(f"{w}{CONCEPT_MARK * is_concept(w, senses[w])}\n" for w in kept))
+    # Past the everyday words, only base forms are kept, and of the rare ones only things.
+    things = {
+        w for w, own in senses.items() if own[0].kind in NATURAL | {6} and re.fullmatch("[a-z]+", w)
+    }
+    newer = {w for w in rare - senses.keys() if not re.search("(s|ed|ing|ly|er|est|ic|al)$", w)}
+    kept = sorted(scowl(EVERYDAY) | (known & senses.keys()) | things | newer)
+    marks = {w: w in known and is_concept(w) for w in kept if fingerprint(w) not in blocked}
+    WORDS.write_text("".join(f"{word}{CONCEPT_MARK * mark}\n" for word, mark in marks.items()))
     BLOCKED.write_text("".join(f"{line}\n" for line in sorted(blocked)))
 
 

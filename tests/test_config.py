@@ -114,9 +114,12 @@ def test_a_bad_config_file_is_explained(tmp_path, text, message):
 
 @pytest.mark.parametrize("file", sorted(SHIPPED.glob("*.yaml")), ids=lambda file: file.stem)
 def test_every_shipped_config_is_valid_by_name(file):
-    needed = {"figure1": ["data=x", "boxes=y"], "multilabel_cross_dataset": ["data=x", "target=y"], "demo": [], "figure4": []}.get(
-        file.stem, ["data=x"]
-    )
+    needed = {
+        "figure1": ["data=x", "boxes=y"],
+        "multilabel_cross_dataset": ["data=x", "target=y"],
+        "demo": [],
+        "figure4": [],
+    }.get(file.stem, ["data=x"])
     assert resolve(file.stem, needed).file == file
 
 

@@ -48,6 +48,15 @@ Seeds = Annotated[Each[Annotated[int, Field(ge=0, lt=2**63)]], BeforeValidator(_
 """A number N stands for the seeds 0 to N − 1."""
 
 
+def _one_slot(template: str) -> str:
+    if template.count("{}") != 1:
+        raise ValueError(f"{template!r} needs exactly one {{}}, where the word goes.")
+    return template
+
+
+Template = Annotated[str, AfterValidator(_one_slot)]
+
+
 class Written(str):
     """Text from a config file, which remembers the file's folder."""
 
@@ -94,7 +103,10 @@ class StudyConfig(BaseModel):
         return [name for name, values in self.sweeps().items() if len(values) > 1]
 
     def name_of(self, combination: Mapping[str, Any]) -> str:
-        return ", ".join(f"{name}={combination[name]}" for name in self.swept()) or "default"
+        return (
+            ", ".join(f"{name}={combination[name]}" for name in self.swept() if name in combination)
+            or "default"
+        )
 
     def count_combinations(self) -> int:
         return math.prod(map(len, self.sweeps().values()))

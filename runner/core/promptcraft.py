@@ -58,11 +58,16 @@ def optimise_embeddings(
 
 
 class Vocabulary:
-    def __init__(self, token_embedding: Tensor) -> None:
-        self._similarities = FrozenLinear(F.normalize(token_embedding, dim=-1), None, torch.float32)
+    def __init__(
+        self, token_embedding: Tensor, ids: Tensor | None = None, dtype: torch.dtype = torch.float32
+    ) -> None:
+        """Only these `ids`, if they are given."""
+        every = torch.arange(len(token_embedding))
+        self._ids, self._dtype = (every if ids is None else ids).to(token_embedding.device), dtype
+        self._similarities = FrozenLinear(F.normalize(token_embedding[self._ids]), None, dtype)
 
     def closest_tokens(self, embeddings_BLW: Tensor) -> Tensor:
         """For each position, the id of the token whose embedding has the highest cosine with it."""
-        rows = embeddings_BLW.flatten(0, 1).split(_ROWS_A_LOOKUP)
+        rows = embeddings_BLW.flatten(0, 1).to(self._dtype).split(_ROWS_A_LOOKUP)
         ids = torch.cat([self._similarities(part).max(-1).indices for part in rows])
-        return ids.view(embeddings_BLW.shape[:2])
+        return self._ids[ids].view(embeddings_BLW.shape[:2])

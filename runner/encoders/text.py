@@ -76,14 +76,17 @@ class TextEncoder:
 
     def encode(self, prompts: Sequence[str], device: str) -> Tensor:
         """Unnormalised float32 vectors, on the CPU."""
-        tower, tokens = _float32_tower(self, device), [self.tokenizer.encode(p) for p in prompts]
+        tower, tokens = (
+            text_tower(self, device, "float32"),
+            [self.tokenizer.encode(p) for p in prompts],
+        )
         starts = range(0, len(tokens), _PROMPTS_A_BATCH)
         return torch.cat([tower.encode(tokens[i : i + _PROMPTS_A_BATCH]).cpu() for i in starts])
 
 
-@lru_cache(maxsize=1)
-def _float32_tower(encoder: TextEncoder, device: str) -> TextTower:
-    return TextTower(encoder.shape, encoder.load(device), torch.float32)
+@lru_cache(maxsize=2)
+def text_tower(encoder: TextEncoder, device: str, precision: str) -> TextTower:
+    return TextTower(encoder.shape, encoder.load(device), getattr(torch, precision))
 
 
 def text_shape(architecture: dict[str, Any]) -> Shape:

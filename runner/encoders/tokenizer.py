@@ -1,7 +1,7 @@
 """CLIP's byte-pair tokenizer, without its padding and its silent truncation."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from open_clip.tokenizer import SimpleTokenizer
 
@@ -28,6 +28,15 @@ class Tokenizer:
             raise InputError(f"The prompt {shown!r} holds a reserved start or end token.")
         return self._enclose(tokens)
 
+    def by_words(self, text: str) -> tuple[int, ...]:
+        """`encode` without its checks, and many times faster where words repeat."""
+        return tuple(self._enclose([t for word in text.split() for t in word_tokens(word)]))
+
+    def is_plain(self, tokens: Sequence[int]) -> bool:
+        """Whether `encode` would have accepted them."""
+        fits = len(tokens) <= self.context_length
+        return fits and max(tokens[1:-1], default=0) < self._bpe.sot_token_id
+
     def decode(self, tokens: Sequence[int]) -> str:
         """The text of the positions between the first and the last."""
         return str(self._bpe.decode(tokens[1:-1], stop_at_eos=False)).strip()
@@ -48,6 +57,29 @@ class Tokenizer:
 
     def _enclose(self, tokens: Sequence[int]) -> list[int]:
         return [self._bpe.sot_token_id, *tokens, self._bpe.eot_token_id]
+
+
+@lru_cache(maxsize=200_000)
+def word_tokens(word: str) -> tuple[int, ...]:
+    bpe = _byte_pairs()
+    if word.isascii() and word.isalpha():  # it needs no cleaning, which takes most of the time
+        return tuple(bpe.encoder[part] for part in bpe.bpe(word.lower()).split(" "))
+    return tuple(bpe.encode(word))
+
+
+@cache
+def all_pieces() -> dict[str, int]:
+    """Each token that is printable text, with a space after it if it ends a word, and its id."""
+    bpe = _byte_pairs()
+    pieces = {bpe.decode([id]): id for id in range(bpe.sot_token_id)}
+    return {
+        piece: id
+        for piece, id in pieces.items()
+        if piece.strip()
+        and piece.isprintable()
+        and "\ufffd" not in piece
+        and piece == piece.lower()
+    }
 
 
 @cache

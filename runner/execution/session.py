@@ -140,6 +140,12 @@ class Session:
                     record(embedder(chunk))
         return sum(outcomes)
 
+    def fill(self, work: Work) -> None:
+        """Compute what the store lacks of one experiment, outside any study."""
+        work.refresh()
+        if work.is_missing.any() and (failures := self.compute([work], lambda _: None)):
+            raise RunError(f"Can't compute the {work.evaluator.name}: {min(failures.values())}")
+
     def compute(self, works: Sequence[Work], on_done: Callable[[Work], None]) -> dict[str, str]:
         """Fill the store. Returns the key of each cell that failed, and why."""
         from runner.execution.shards import Shard, cut_shards, in_order

@@ -77,7 +77,7 @@ def grid_configurations(
     """`fields` are those of the config that can be swept."""
     firsts = results.drop_duplicates("configuration").set_index("configuration")
     firsts = firsts.drop(columns="precision").rename(columns={"precision_asked": "precision"})
-    settings = firsts[list(fields)].to_dict("index")
+    settings = firsts[[name for name in fields if name in firsts]].to_dict("index")
     metrics = _metrics(_grids(results, words), results)
     return [Configuration(name, settings[name], own) for name, own in metrics.items()]
 

@@ -19,7 +19,7 @@ from runner.reporting.series import (
 
 Line = dict[str, Any]
 
-_INVERSION = ("template", "steps", "lr", "cosine_weight", "precision_asked")
+_INVERSION = ("template", "steps", "lr", "cosine_weight", "budget", "precision_asked")
 _MEASURES = ("minority_group", "group_mean", "test_mean", "train_weighted")
 
 
@@ -90,7 +90,7 @@ def _inversion(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
     for name, results in runs.items():
         for (configuration, words), rows in results.groupby(["configuration", "set"], sort=False):
             rates = Grid(configuration, words, list(rows["target"].unique()), rows).subsets["all"]
-            settings = rows.iloc[0][["method", "model", "data", *_INVERSION]].to_dict()
+            settings = rows.iloc[0].reindex(["method", "model", "data", *_INVERSION]).to_dict()
             figures = {"contains": str(rates.contains), "exact": str(rates.exact)}
             lines[frozenset(rows["key"]), words] = settings | {"run": name} | figures
     wide, long = _arrange(list(lines.values()), ["method"], [*_INVERSION, "run"], "contains")

@@ -48,6 +48,26 @@ def write_features(
             writer.write_table(pa.table(columns, schema=schema))
 
 
+def read_vectors(location: str) -> Vectors:
+    """One vector or a row each, from a .npy file or from the Parquet file that `embed` writes."""
+    with _reading(location) as file:
+        if _is_npy(file):
+            vectors: Vectors = np.atleast_2d(np.load(file).astype(np.float64, casting="same_kind"))
+        else:
+            vectors = np.concatenate([block for _, block in _blocks(file)])
+    if vectors.ndim != 2 or not vectors.size:
+        raise InputError(f"{location} has the shape {vectors.shape}. Give a vector, or a row each.")
+    largest = np.abs(vectors).max(1, keepdims=True)
+    for problem, bad in (
+        ("has NaN or infinity", ~np.isfinite(largest)),
+        ("is all zeros", largest == 0),
+    ):
+        if bad.any():
+            raise InputError(f"{location}: vector {bad.argmax()} {problem}.")
+    is_extreme = (largest < 1e-6) | (largest > 1e6)  # its length would not fit float32
+    return np.where(is_extreme, vectors / largest, vectors)
+
+
 def read_mark(location: str) -> dict[str, Any] | None:
     """What `embed` recorded about the encoder, if it wrote this file."""
     if _is_npy(Path(location)):

@@ -18,6 +18,7 @@ from runner.store.features import Features
 
 if TYPE_CHECKING:
     from runner.encoders.image import ImageEncoder
+    from runner.evaluators.vocabulary import VocabularyVectors
 
 C = TypeVar("C", bound=StudyConfig)
 
@@ -65,6 +66,11 @@ class Study(Generic[C]):
     """What a person would compare, among the rows of any whole combinations of the swept fields."""
     files: Callable[[C, pd.DataFrame, str], dict[str, bytes]] = lambda config, results, store: {}
     """What a run hands over beside its report, such as a trained model."""
+
+
+def vocabulary_stage(vectors: "VocabularyVectors") -> Experiment:
+    settings = {"model": vectors.encoder.model, "precision": vectors.precision, "of": vectors.kind}
+    return Experiment(settings, vectors, vectors.cells)
 
 
 def check_size(cells: int) -> None:

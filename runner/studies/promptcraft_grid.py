@@ -7,27 +7,23 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import Field, field_validator
 
 from runner.config.loading import SHIPPED
-from runner.config.schema import StudyConfig, Sweep, user_path
+from runner.config.schema import StudyConfig, Sweep, Template, user_path
 from runner.datasets.words import clean_words, read_words
+from runner.evaluators.base import Evaluator
 from runner.reporting.report import Configuration, Report
-from runner.studies.base import Embedder, Experiment, Study, check_size
-
-
-def _one_slot(template: str) -> str:
-    if template.count("{}") != 1:
-        raise ValueError(f"{template!r} needs exactly one {{}}, where the word goes.")
-    return template
+from runner.studies.base import Embedder, Experiment, Study, check_size, vocabulary_stage
 
 
 class Config(StudyConfig):
-    method: Sweep[Literal["paper"]] = ["paper"]
-    template: Sweep[Annotated[str, AfterValidator(_one_slot)]] = ["a photo of a {}"]
+    method: Sweep[Literal["paper", "search", "pez"]] = ["paper"]
+    template: Sweep[Template] = ["a photo of a {}"]
     steps: Sweep[Annotated[int, Field(ge=0, le=1_000_000)]] = [100]
     lr: Sweep[Annotated[float, Field(gt=0)]] = [0.01]
     cosine_weight: Sweep[Annotated[float, Field(ge=0)]] = [1.0]
+    budget: Sweep[Annotated[int, Field(ge=1, le=1_000_000)]] = [20_000]
     words: dict[str, list[str]] = Field(
         default_factory=lambda: {
             name: read_words(SHIPPED / "words" / f"{name}.txt") for name in ("animals", "foods")
@@ -59,7 +55,8 @@ def _read_set(name: str, words: Any) -> list[str]:
 def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
     check_size(config.count_combinations() * sum(len(w) ** 2 for w in config.words.values()))
     from runner.encoders.text import TextEncoder
-    from runner.evaluators.inversion import Inversion
+    from runner.evaluators.inversion import Inversion, Pez, Search
+    from runner.evaluators.vocabulary import VocabularyVectors
 
     encoders = {model: TextEncoder.find(model) for model in config.model}
 
@@ -68,10 +65,22 @@ def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
         grids = (_pairs(name, words, template) for name, words in config.words.items())
         return pd.concat(grids, ignore_index=True)
 
+    vocabularies = set()
     for settings in config.combinations():
-        shared = {name: value for name, value in settings.items() if name != "model"}
-        evaluator = Inversion(encoder=encoders[settings["model"]], **shared)
-        yield Experiment(settings, evaluator, cells(settings["template"]))
+        encoder = encoders[settings["model"]]
+        shared = (encoder, settings["precision"], settings["method"], settings["template"])
+        evaluator: Evaluator
+        if settings["method"] == "search":
+            vocabulary = VocabularyVectors(encoder, settings["precision"])
+            if vocabulary not in vocabularies:
+                vocabularies.add(vocabulary)
+                yield vocabulary_stage(vocabulary)
+            evaluator = Search(*shared, settings["budget"], vocabulary.stored(embedder.store))
+        elif settings["method"] == "pez":
+            evaluator = Pez(*shared, settings["steps"])
+        else:
+            evaluator = Inversion(*shared, *(settings[n] for n in ("steps", "lr", "cosine_weight")))
+        yield Experiment(settings, evaluator, cells(settings["template"]), stage=1)
 
 
 def _pairs(name: str, words: list[str], template: str) -> pd.DataFrame:

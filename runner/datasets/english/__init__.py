@@ -11,13 +11,13 @@ CONCEPT_MARK = "*"
 
 @cache
 def words() -> list[str]:
-    """In every inflection."""
+    """The everyday ones are there in every inflection."""
     return WORDS.read_text("ascii").replace(CONCEPT_MARK, "").split()
 
 
 @cache
 def concepts() -> list[str]:
-    """The nouns and adjectives in their base forms, less those that insult a person."""
+    """Nouns and adjectives for what a picture can show, less those that insult a person."""
     return [line[:-1] for line in WORDS.read_text("ascii").split() if line.endswith(CONCEPT_MARK)]
 
 

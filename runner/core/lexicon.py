@@ -1,0 +1,76 @@
+"""Pieces of text with their vectors, and the spaces in which a search compares vectors.
+
+Shape suffixes: V pieces, N texts, E vector size.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from runner.core.linear import FrozenLinear
+
+_SHRINKAGE = 0.1
+_RARITY_IN_SUGGESTIONS = 0.006
+
+
+class Whitening:
+    """CLIP's text vectors share a large mean and a few loud directions. Without those, a text's
+    vector is nearly the sum of its words', and small differences between texts stand out."""
+
+    def __init__(self, vectors_VE: Tensor) -> None:
+        unit_VE = F.normalize(vectors_VE.float())
+        self.mean_E = unit_VE.mean(0)
+        variances_E, axes_EE = torch.linalg.eigh(torch.cov(unit_VE.T).cpu().double())
+        scales_E = (variances_E + _SHRINKAGE * variances_E.mean()).rsqrt()
+        self._matrix_EE = (axes_EE * scales_E).float().to(unit_VE.device)
+
+    def __call__(self, vectors_NE: Tensor) -> Tensor:
+        return F.normalize((F.normalize(vectors_NE.float()) - self.mean_E) @ self._matrix_EE)
+
+
+class Space:
+    """Where a search measures closeness, and which pieces lie in a given direction there."""
+
+    def __init__(
+        self, whitening: Whitening | None, pieces_VE: Tensor, bias_V: Tensor, dtype: torch.dtype
+    ) -> None:
+        self._whitening, self._dtype = whitening, dtype
+        self.pieces_VE = pieces_VE.half()
+        self._likeness = FrozenLinear(pieces_VE, bias_V, dtype)
+
+    def place(self, vectors_NE: Tensor) -> Tensor:
+        return (self._whitening or F.normalize)(vectors_NE)
+
+    def suggest(self, directions_NE: Tensor, count: int) -> list[list[int]]:
+        likeness_NV = self._likeness(F.normalize(directions_NE).to(self._dtype))
+        found: list[list[int]] = likeness_NV.topk(min(count, likeness_NV.shape[1])).indices.tolist()
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Lexicon:
+    pieces: Sequence[str]
+    """Words, each with a space after it, and the beginnings of words, without one."""
+    rarities: Sequence[float]
+    vectors_VE: Tensor
+    dtype: torch.dtype
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {piece: i for i, piece in enumerate(self.pieces)}
+
+    @cached_property
+    def whitened(self) -> Space:
+        whitening, rarities_V = Whitening(self.vectors_VE), torch.tensor(self.rarities)
+        bias_V = -_RARITY_IN_SUGGESTIONS * rarities_V.to(self.vectors_VE.device)
+        return Space(whitening, whitening(self.vectors_VE), bias_V, self.dtype)
+
+    @cached_property
+    def plain(self) -> Space:
+        unit_VE = F.normalize(self.vectors_VE.float())
+        pieces_VE = F.normalize(unit_VE - unit_VE.mean(0))
+        return Space(None, pieces_VE, unit_VE.new_zeros(len(unit_VE)), self.dtype)
