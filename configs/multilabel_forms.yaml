@@ -2,4 +2,4 @@
 # is read. Give data=DATA.
 study: causal_multilabel
 test_on: held_out
-variant: [linear, decoder, zero, literal, interacting, dictionary, resampled, adjusted]
+variant: [linear, decoder, zero, literal, interacting, dictionary, resampled, adjusted, merged_loss]

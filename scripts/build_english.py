@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from open_clip.tokenizer import SimpleTokenizer
 
-from runner.datasets.english import BLOCKED, CONCEPT_MARK, WORDS, fingerprint
+from runner.datasets.english import BLOCKED, WORDS, fingerprint
 
 SCOWL, WORDNET = Path("/usr/share/dict/scowl"), Path("/usr/share/wordnet")
 PARTS = ("noun", "adj", "verb", "adv")
@@ -29,6 +29,7 @@ def _words(text: str) -> set[str]:
 
 # WordNet's numbers for kinds of noun, for usage notes, and for kinds of person.
 ADJECTIVE, ATTRIBUTE, PERSON, NATURAL = 0, 7, 18, {5, 13, 17, 20}  # animals, food, land, plants
+KINDS = {5: "a", 8: "b", 13: "f", 17: "l", 20: "p"}
 CONCRETE = NATURAL | {6, 8, 15, 19, 25, 27}
 SLUR_OR_OBSCENITY, DISPARAGEMENT = {"06718862", "07124340"}, "06717170"
 UNWELCOME = {"unwelcome_person", "bad_person", "simpleton", "unfortunate", "nonworker", "slave"}
@@ -154,6 +155,14 @@ def is_concept(word: str) -> bool:
     return any(VISIBLE.search(own.gloss) for own in looks)
 
 
+def kinds(word: str) -> str:
+    """A letter for each kind of concept that one of the word's senses is."""
+    senses = [own for own in senses_of()[word] if own.part in PARTS[:2]]
+    found = {KINDS.get(own.kind, "t") for own in senses if own.kind in CONCRETE}
+    looks = (own for own in senses if own.kind in (ADJECTIVE, ATTRIBUTE, PERSON))
+    return "".join(sorted(found | {"v" for own in looks if VISIBLE.search(own.gloss)}))
+
+
 def scowl(most: int) -> set[str]:
     files = [*SCOWL.glob("english-words.*"), *SCOWL.glob("american-words.*")]
     listed = (file.read_text("utf-8").split() for file in files if int(file.suffix[1:]) <= most)
@@ -180,8 +189,12 @@ def main(profanity: str, *more: str) -> None:
     }
     newer = {w for w in rare - senses.keys() if not re.search("(s|ed|ing|ly|er|est|ic|al)$", w)}
     kept = sorted(scowl(EVERYDAY) | (known & senses.keys()) | things | newer)
-    marks = {w: w in known and is_concept(w) for w in kept if fingerprint(w) not in blocked}
-    WORDS.write_text("".join(f"{word}{CONCEPT_MARK * mark}\n" for word, mark in marks.items()))
+    lines = (
+        f"{word} {kinds(word)}".strip() if word in known and is_concept(word) else word
+        for word in kept
+        if fingerprint(word) not in blocked
+    )
+    WORDS.write_text("".join(f"{line}\n" for line in lines))
     BLOCKED.write_text("".join(f"{line}\n" for line in sorted(blocked)))
 
 

@@ -22,6 +22,7 @@ class Variant(NamedTuple):
     """None for the config's `form`."""
     confounders: str = ""
     plain_branch: bool = True
+    merged_loss: bool = False
 
 
 VARIANTS = {
@@ -29,6 +30,7 @@ VARIANTS = {
     **{name: Variant(name, "kmeans") for name in get_args(Form)},
     "causal": Variant(None, "kmeans"),
     "causal_only": Variant(None, "kmeans", plain_branch=False),
+    "merged_loss": Variant(None, "kmeans", merged_loss=True),
     "random_confounders": Variant(None, "random"),
     "label_confounders": Variant(None, "labels"),
 }

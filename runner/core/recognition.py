@@ -28,10 +28,12 @@ class Recipe:
     batch_size: int
     backbone_lr: float = 0.0
     """Above zero, the backbone is fine-tuned too."""
+    merged_loss: bool = False
+    """Otherwise each branch has its own loss, and neither can leave a label to the other."""
 
 
 def loss(logits_BNR: Tensor, truth_BN: Tensor, asymmetric: bool = False) -> Tensor:
-    """Cross-entropy on the merged probability, or Ridnik et al.'s asymmetric loss."""
+    """Cross-entropy on the branches' merged probability, or Ridnik et al.'s asymmetric loss."""
     yes_BN, no_BN = log_chances(logits_BNR)
     if asymmetric:
         shifted_BN = (yes_BN.exp() - _ASL_MARGIN).clamp(min=0)
@@ -67,8 +69,10 @@ def train(
             logits_BNR = _forward(network, read(batch), precision)
             if ties_NN is not None:
                 logits_BNR += ((truth_IN[batch] > 0).float() @ ties_NN).to(logits_BNR)[..., None]
+            truth_BN = truth_IN[batch].to(logits_BNR)
+            parts = [logits_BNR] if recipe.merged_loss else logits_BNR.split(1, dim=-1)
             optimiser.zero_grad()
-            torch.autograd.backward(loss(logits_BNR, truth_IN[batch].to(logits_BNR), form == "q2l"))
+            torch.autograd.backward([loss(z, truth_BN, form == "q2l") / len(parts) for z in parts])
             optimiser.step()
             schedule.step()
     head.eval()

@@ -27,7 +27,8 @@ def beams(
 ) -> Iterator[Tensor]:
     """For one word a class, then two, and so on: the best choices, B × C × S, best first.
 
-    Each class's candidates are in order of merit, and the search starts from the first.
+    The search starts from each class's first candidate. One of zeros stands for no word, as does
+    the last.
     """
     beam = _Beam(x_NE.double(), weights_N.double(), scores_NC.double(), words_CKE.double())
     for slots in range(1, most + 1):
@@ -41,15 +42,17 @@ def beams(
 
 
 class _Beam:
-    def __init__(self, x_NE: Tensor, weights_N: Tensor, scores_NC: Tensor, words_CKE: Tensor) -> None:
+    def __init__(
+        self, x_NE: Tensor, weights_N: Tensor, scores_NC: Tensor, words_CKE: Tensor
+    ) -> None:
         weighted_NE, (C, K, _) = x_NE * weights_N[:, None], words_CKE.shape
         moments_EE = weighted_NE.T @ x_NE
         wanted_CE = (scores_NC - scores_NC.mean(1, keepdim=True)).T @ weighted_NE
-        # One more candidate, of zeros, stands for an empty slot.
-        self._words_CKE = F.pad(words_CKE, (0, 0, 0, 1))
+        self._words_CKE, self._is_word_CK = words_CKE, words_CKE.any(2)
         self._seen_CKE = self._words_CKE @ moments_EE
         self._gains_CK = (self._words_CKE @ wanted_CE[..., None])[..., 0]
-        self._hashes_CK = torch.randint(2**50, (C, K + 1), generator=torch.Generator().manual_seed(0))
+        chance = torch.Generator().manual_seed(0)
+        self._hashes_CK = torch.randint(2**40, (C, K), generator=chance) * self._is_word_CK
         self.chosen_BCS = torch.zeros(1, C, 1, dtype=torch.long)
         parts = [self._class(own, self.chosen_BCS[:, own]) for own in range(C)]
         # Over the classes: the sum of their vectors, of their gains, and of their mean squares.
@@ -65,7 +68,7 @@ class _Beam:
         rest_BE, rest_seen_BE, rest_gain_B, rest_square_B = rest
         kept_BS = torch.cat([chosen_BS[:, :slot], chosen_BS[:, slot + 1 :]], 1)
         kept_BE, kept_seen_BE, kept_gain_B = self._sums(own, kept_BS)
-        words_KE, seen_KE = self._words_CKE[own, :-1], self._seen_CKE[own, :-1]
+        words_KE, seen_KE = self._words_CKE[own], self._seen_CKE[own]
 
         def product(left_BE: Tensor, right_BE: Tensor, right_KE: Tensor) -> Tensor:
             """(left + word) · (right + its counterpart)"""
@@ -74,16 +77,23 @@ class _Beam:
 
         length_BK = product(kept_BE, kept_BE, words_KE).sqrt()
         square_BK = product(kept_BE, kept_seen_BE, seen_KE) / length_BK**2
-        cross_BK = ((kept_BE * rest_seen_BE).sum(1, keepdim=True) + rest_seen_BE @ words_KE.T) / length_BK
+        cross_BK = (
+            (kept_BE * rest_seen_BE).sum(1, keepdim=True) + rest_seen_BE @ words_KE.T
+        ) / length_BK
         common_BK = (rest_BE * rest_seen_BE).sum(1, keepdim=True) + 2 * cross_BK + square_BK
         spread_BK = rest_square_B[:, None] + square_BK - common_BK / len(self._words_CKE)
-        gain_BK = rest_gain_B[:, None] + (kept_gain_B[:, None] + self._gains_CK[own, :-1]) / length_BK
+        gain_BK = rest_gain_B[:, None] + (kept_gain_B[:, None] + self._gains_CK[own]) / length_BK
         merit_BK = gain_BK / spread_BK.clamp(min=1e-12).sqrt()
         is_repeat_BK = (kept_BS[..., None] == torch.arange(len(words_KE))).any(1)
+        is_void_BK = (is_repeat_BK & self._is_word_CK[own]) | (length_BK == 0)
 
-        hashes_BC = self._hashes_CK[torch.arange(len(self._words_CKE))[:, None], self.chosen_BCS].sum(2)
+        hashes_BC = self._hashes_CK[
+            torch.arange(len(self._words_CKE))[:, None], self.chosen_BCS
+        ].sum(2)
         others_B = hashes_BC.sum(1) - self._hashes_CK[own, chosen_BS[:, slot]]
-        best = _best_distinct(merit_BK.masked_fill(is_repeat_BK, -torch.inf), others_B[:, None] + self._hashes_CK[own, :-1])
+        best = _best_distinct(
+            merit_BK.masked_fill(is_void_BK, -torch.inf), others_B[:, None] + self._hashes_CK[own]
+        )
         parents, words = best // len(words_KE), best % len(words_KE)
         self.chosen_BCS = self.chosen_BCS[parents]
         self.chosen_BCS[:, own, slot] = words
@@ -106,5 +116,7 @@ def _best_distinct(merit_BK: Tensor, hashes_BK: Tensor) -> Tensor:
     order = order[merits > -torch.inf]
     kinds, kind = hashes_BK.flatten()[order].unique(return_inverse=True)
     places = torch.arange(len(order))
-    firsts = places.new_zeros(len(kinds)).scatter_reduce(0, kind, places, "amin", include_self=False)
+    firsts = places.new_zeros(len(kinds)).scatter_reduce(
+        0, kind, places, "amin", include_self=False
+    )
     return order[firsts.sort().values[:_BEAM]]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from runner.store.keys import cell_keys, digest, digest_integers
-from runner.store.shards import Shelf
+from runner.store.shards import Shelf, Stored
 
 if TYPE_CHECKING:
     from runner.encoders.text import TextEncoder
@@ -64,6 +64,11 @@ class Evaluator(ABC):
     def shelf(self, store: str) -> Shelf:
         address = (self.name, digest(self.encoder.identity), digest(self.identity))
         return Shelf.at(store, "results", *address)
+
+    def rows(self, store: str, cells: pd.DataFrame) -> dict[str, Stored]:
+        """Where a later stage will find these cells' rows, by their keys."""
+        shelf = self.shelf(store)
+        return {key: Stored(shelf, key) for key in self.keys(cells)}
 
     @property
     @abstractmethod

@@ -48,7 +48,7 @@ class VocabularyVectors(TextEvaluator):
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
         tower, tokenizer = text_tower(self.encoder, device, precision), self.encoder.tokenizer
-        entries, rows = _pieces() if self.kind == "pieces" else english.concepts(), []
+        entries, rows = _pieces() if self.kind == "pieces" else list(english.concepts()), []
         size = math.ceil(len(entries) / PARTS)
         *before, end = tokenizer.encode(self.template.partition("{}")[0])
         for part in cells["part"]:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from runner import locations
+from runner.errors import RunError
 
 FORMAT = "v1"
 ABOUT = "about.json"
@@ -107,6 +108,18 @@ class Shelf:
 
         tables = [t for t in locations.in_parallel(read, self.sizes().items()) if t is not None]
         return latest(tables).reindex(columns=[*wanted, "shard"]).astype("str").set_index("key")
+
+
+class Stored(NamedTuple):
+    """A row of an earlier stage."""
+
+    shelf: Shelf
+    key: str
+
+    def row(self) -> dict[str, Any]:
+        if (row := self.shelf.row(self.key)) is None:
+            raise RunError("what it is made from has failed, or is no longer in the store")
+        return row
 
 
 def latest(tables: Sequence[pa.Table]) -> pd.DataFrame:

@@ -13,10 +13,9 @@ from runner.core.recogniser import Design
 from runner.core.recognition import Recipe
 from runner.datasets.multilabel.labelled import PRESENT
 from runner.errors import InputError
-from runner.evaluators.base import Evaluator
 from runner.evaluators.multilabel.confounders import Confounding
 from runner.evaluators.multilabel.examples import Examples
-from runner.evaluators.multilabel.fitting import Discovery, Fitting, Stored
+from runner.evaluators.multilabel.fitting import Discovery, Fitting
 from runner.evaluators.multilabel.network import Fit
 from runner.evaluators.multilabel.scoring import Pairing, Scoring
 from runner.store.keys import digest
@@ -46,7 +45,7 @@ class Recognition:
         discovery = Discovery(*self._shared, splits.most, splits.held_out, fits)
         search = pd.DataFrame({"fit": list(fits), "search": "biased pairs"})
         yield Experiment(settings, discovery, search, named_by=["search"])
-        (found,) = self._rows(discovery, search).values()
+        (found,) = discovery.rows(self._store, search).values()
 
         cells = pd.DataFrame(self._cells(splits.train))
         confounding, needed = Confounding(*self._shared, splits.train), cells["source"] != ""
@@ -54,7 +53,7 @@ class Recognition:
         if needed.any():
             cells.loc[needed, "confounders"] = confounding.keys(cells[needed])
             own = cells[needed].drop_duplicates("confounders")[list(confounding.inputs)]
-            confounders = self._rows(confounding, own)
+            confounders = confounding.rows(self._store, own)
             yield Experiment(settings, confounding, own)
 
         fits = {_name(fit): fit for fit in cells["fit"]}
@@ -69,7 +68,7 @@ class Recognition:
             data.labels,
             data.objects,
             Pairing(found, data.pairs, config.most_pairs, config.least_images),
-            self._rows(fitting, cells),
+            fitting.rows(self._store, cells),
             {
                 key: fits[name].flops(splits.test)
                 / (3 * fits[name].recipe.epochs * len(splits.test))
@@ -89,10 +88,13 @@ class Recognition:
         config, settings = self._config, self._settings
         positions = len(train) * train.encoder.numbers // train.encoder.width
         epochs = _epochs(settings["epochs"], len(train), settings["batch_size"], _AUTO)
-        recipe = Recipe(epochs, settings["lr"], settings["batch_size"], settings["backbone_lr"])
+        shared = (epochs, settings["lr"], settings["batch_size"], settings["backbone_lr"])
         for name in config.variants:
-            form, source, plain_branch = VARIANTS[name]
+            form, source, plain_branch, merged_loss = VARIANTS[name]
             form = form or config.form
+            recipe = Recipe(*shared, merged_loss)
+            if form == "linear" and not recipe.backbone_lr:
+                recipe = self._linear_recipe(train)
             counts = {"": [0], "labels": [int(np.any(train.truth == PRESENT, 0).sum())]}
             for clusters in counts.get(source, config.clusters):
                 if clusters > positions:
@@ -101,11 +103,8 @@ class Recognition:
                         "training images."
                     )
                 design = self._design(form, confounders=clusters, plain_branch=plain_branch)
-                is_frozen_linear = form == "linear" and not recipe.backbone_lr
                 for seed in config.seeds:
-                    fit = Fit(
-                        design, self._linear_recipe(train) if is_frozen_linear else recipe, seed
-                    )
+                    fit = Fit(design, recipe, seed)
                     cell = {"variant": name, "form": form, "clusters": clusters, "seed": seed}
                     yield cell | {"source": source, "fit": fit}
 
@@ -119,10 +118,6 @@ class Recognition:
     def _linear_recipe(self, train: Examples) -> Recipe:
         epochs = _epochs(self._config.linear_epochs, len(train), _LINEAR_BATCH, _AUTO_LINEAR)
         return Recipe(epochs, self._config.linear_lr, _LINEAR_BATCH)
-
-    def _rows(self, evaluator: Evaluator, cells: pd.DataFrame) -> dict[str, Stored]:
-        shelf = evaluator.shelf(self._store)
-        return {key: Stored(shelf, key) for key in evaluator.keys(cells)}
 
 
 def _epochs(asked: int | str, images: int, batch_size: int, least: tuple[int, int]) -> int:

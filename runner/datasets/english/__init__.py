@@ -6,19 +6,22 @@ from functools import cache
 from pathlib import Path
 
 WORDS, BLOCKED = (Path(__file__).with_name(name) for name in ("words.txt", "blocked.txt"))
-CONCEPT_MARK = "*"
 
 
 @cache
 def words() -> list[str]:
     """The everyday ones are there in every inflection."""
-    return WORDS.read_text("ascii").replace(CONCEPT_MARK, "").split()
+    return [line.partition(" ")[0] for line in WORDS.read_text("ascii").splitlines()]
 
 
 @cache
-def concepts() -> list[str]:
-    """Nouns and adjectives for what a picture can show, less those that insult a person."""
-    return [line[:-1] for line in WORDS.read_text("ascii").split() if line.endswith(CONCEPT_MARK)]
+def concepts() -> dict[str, str]:
+    """Nouns and adjectives for what a picture can show, less those that insult a person.
+
+    Each has its kinds: (a)nimal, (b)ody, (f)ood, (l)and, (p)lant, (t)hing or (v)isible quality.
+    """
+    lines = (line.partition(" ") for line in WORDS.read_text("ascii").splitlines())
+    return {word: kinds for word, _, kinds in lines if kinds}
 
 
 def is_offensive(text: str) -> bool:

@@ -3,29 +3,15 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import pandas as pd
 
 from runner.encoders.image import ImageEncoder
-from runner.errors import RunError
 from runner.evaluators.base import WORKER_BYTES, Evaluator, lookup
 from runner.evaluators.multilabel.examples import Examples
 from runner.evaluators.multilabel.network import Fit
 from runner.evaluators.multilabel.pairs import candidates
-from runner.store.shards import Shelf
-
-
-class Stored(NamedTuple):
-    """A row of an earlier stage."""
-
-    shelf: Shelf
-    key: str
-
-    def row(self) -> dict[str, Any]:
-        if (row := self.shelf.row(self.key)) is None:
-            raise RunError("what it is made from has failed, or is no longer in the store")
-        return row
+from runner.store.shards import Stored
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from runner.encoders.image import ImageEncoder
 from runner.evaluators.base import WORKER_BYTES, Evaluator, lookup
 from runner.evaluators.multilabel.average_precision import Floats, Ranking
 from runner.evaluators.multilabel.examples import Examples
-from runner.evaluators.multilabel.fitting import Stored
 from runner.evaluators.multilabel.network import Network
 from runner.evaluators.multilabel.pairs import choose, sets_of
 from runner.intervals import from_draws
+from runner.store.shards import Stored
 
 DRAWS, _DRAWS_AT_ONCE = 1000, 100
 
