@@ -12,7 +12,15 @@ import pandas as pd
 from runner import locations
 from runner.errors import InputError, RunError
 from runner.execution.session import Session
-from runner.execution.work import Work, count_by_unit, count_cells, final, refresh, take_results
+from runner.execution.work import (
+    Work,
+    count_by_unit,
+    count_cells,
+    final,
+    refresh,
+    take_results,
+    without_repeats,
+)
 from runner.output import OutputFolder
 from runner.publishing import Computed, Finished, made_by, plan_of, publish
 from runner.reporting.files import PAGE
@@ -55,6 +63,7 @@ def plan(request: Request, session: Session, recompute: bool) -> list[Work]:
         Work(experiment, request.config.name_of(experiment.settings), session.store, recompute)
         for experiment in request.study.plan(request.config, session)
     ]
+    works = without_repeats(works)
     refresh(works)
     return works
 

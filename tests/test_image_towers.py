@@ -114,3 +114,38 @@ def test_float32_on_cuda_is_the_cpus_float32(tmp_path, name):
     images = torch.randn(3, 3, encoder.preprocess.height, encoder.preprocess.width)
     cpu, gpu = (encoder.load(d, "float32")(images.to(d)).cpu() for d in ("cpu", "cuda"))
     torch.testing.assert_close(gpu, cpu, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "timm:resnet18.a1_in1k"])
+def test_spatial_features_are_what_the_stock_model_pools(tmp_path, name):
+    if name in ARCHITECTURES:
+        name = write_model(tmp_path, ARCHITECTURES[name])
+        stock = open_clip.create_model(name).visual.eval()
+    else:
+        stock = timm.create_model(name[5:], pretrained=True).eval()
+    encoder, seen = ImageEncoder.find(name, spatial=True), []
+    last = stock.layer4 if hasattr(stock, "layer4") else stock.ln_post
+    last.register_forward_hook(lambda module, inputs, output: seen.append(output))
+    images = torch.randn(2, 3, encoder.preprocess.height, encoder.preprocess.width)
+    stock(images)
+    expected = seen[0].flatten(2).mT if seen[0].ndim == 4 else seen[0][:, 1:]
+    assert expected[0].numel() == encoder.numbers
+    torch.testing.assert_close(
+        encoder.load("cpu", "float32")(images), expected, atol=1e-4, rtol=1e-4
+    )
+
+
+def test_the_lean_imagenet_resnet_equals_timms():
+    torch.manual_seed(0)
+    stock, images = (
+        timm.create_model("resnet50", num_classes=0, zero_init_last=False),
+        torch.randn(4, 3, 64, 96),
+    )
+    for _ in range(30):
+        stock(images)  # which gives the batch norms their statistics
+    for spatial, expected in (
+        (False, stock.eval()(images)),
+        (True, stock.forward_features(images).flatten(2).mT),
+    ):
+        tower = image_tower({"timm": "resnet50"}, stock.state_dict(), "cpu", "float32", spatial)
+        torch.testing.assert_close(tower(images), expected, atol=1e-2, rtol=1e-3)

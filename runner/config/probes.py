@@ -2,14 +2,15 @@
 
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from runner.config.images import ImageConfig, Location, Prompts, read_prompts
-from runner.config.schema import Each, Seeds, Sweep
+from runner.config.schema import Each, Seeds, Sweep, Template
 from runner.datasets.tables import column_name
 from runner.errors import InputError, unknown
 
 Count = Annotated[int, Field(ge=1)]
+OnePromptSet = Annotated[Prompts, BeforeValidator(read_prompts)]
 ProbeMethod = Literal["erm_one_epoch", "erm", "reweighted"]
 
 
@@ -20,6 +21,15 @@ class ProbeConfig(ImageConfig):
     lr: Sweep[Annotated[float, Field(gt=0)]] = [0.01]
     epochs: Sweep[Annotated[Count, Field(le=100_000)]] = [20]
     batch_size: Sweep[Count] = [256]
+
+
+class ReadingConfig(ProbeConfig):
+    seeds: Seeds = [0]
+    mode: Each[Literal["words", "paper"]] = ["words", "paper"]
+    prompts: OnePromptSet = {}
+    template: Sweep[Template] = ["a photo of a {}"]
+    n_words: Annotated[Count, Field(le=32)] = 4
+    eot: Each[Annotated[int, Field(ge=2)]] = list(range(6, 27))
 
 
 class Source(NamedTuple):
@@ -102,7 +112,7 @@ class DistillerConfig(ProbeConfig):
     projection: Each[Annotated[str, AfterValidator(_projection)]] = ["auto"]
     n_vectors: Each[Count] | None = None
     refit: Sweep[bool] = [False]
-    prompts: Prompts = {}
+    prompts: OnePromptSet = {}
 
     backgrounds: Location = ""
     irrelevant_images: Location = ""
@@ -117,11 +127,6 @@ class DistillerConfig(ProbeConfig):
     @classmethod
     def _auto_is_the_papers(cls, counts: Any) -> Any:
         return None if isinstance(counts, str) and counts in ("auto", "null") else counts
-
-    @field_validator("prompts", mode="before")
-    @classmethod
-    def _read_prompts(cls, prompts: Any) -> Any:
-        return read_prompts(prompts)
 
     @field_validator("kinds", "stand_ins", "texts")
     @classmethod

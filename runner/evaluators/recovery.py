@@ -27,6 +27,9 @@ from runner.encoders.text import TextEncoder, text_tower
 from runner.encoders.tokenizer import all_pieces
 from runner.evaluators.vocabulary import StoredVocabulary, is_blocked
 
+PAPERS_SETTINGS = (100, 0.01, 1.0)
+"""Our reading of Algorithm 1's steps, learning rate and λ."""
+
 _is_offensive = lru_cache(200_000)(is_offensive)
 
 

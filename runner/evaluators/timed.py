@@ -12,14 +12,14 @@ from runner.core.hardware import resolve_precision
 from runner.core.search import EXACT, Budget
 from runner.encoders.text import TextEncoder
 from runner.errors import InputError
-from runner.evaluators.recovery import recoverer
+from runner.evaluators.recovery import PAPERS_SETTINGS, recoverer
 from runner.evaluators.vocabulary import StoredVocabulary
 from runner.store.features import Vectors
 
 Method = Callable[[Tensor, float], Sequence[int]]
 """From a target and a deadline to tokens. Making one does what counts against no vector's time."""
 
-_PAPERS_START, _PAPERS_STEPS, _PAPERS_LR = "a photo of a thing", 100, 0.01
+_PAPERS_START = "a photo of a thing"
 _KEPT_BACK = 0.25  # seconds, for the batch in hand and the last encoding
 
 
@@ -71,13 +71,13 @@ class TimedInversion:
             prompt = [*[*prompt[:-1], *[0] * self._tokens][: self._tokens + 1], prompt[-1]]
 
         def descend(target: Tensor, steps: int) -> Sequence[int]:
-            return model.paper([prompt], target[None], tokens, steps, _PAPERS_LR, 1.0)[0][0]
+            return model.paper([prompt], target[None], tokens, steps, *PAPERS_SETTINGS[1:])[0][0]
 
         def within(target: Tensor, deadline: float) -> Sequence[int]:
             started = time.monotonic()
             descend(target, 1)
             now = time.monotonic()
-            return descend(target, min(_PAPERS_STEPS, int((deadline - now) / (now - started))))
+            return descend(target, min(PAPERS_SETTINGS[0], int((deadline - now) / (now - started))))
 
         descend(torch.ones(self.width, device=self._device), 1)  # the first step packs the weights
         return within

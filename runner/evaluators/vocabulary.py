@@ -58,7 +58,9 @@ class VocabularyVectors(TextEvaluator):
             else:
                 prompts = [tokenizer.by_words(self.template.replace("{}", word)) for word in some]
             vectors = torch.nn.functional.normalize(tower.encode_sharing(prompts)).half().cpu()
-            rows.append({"vectors": vectors.numpy().tobytes(), "sum": float(vectors.float().sum())})
+            rarities = np.array([_rarity(piece) for piece in some], np.float16)
+            arrays = {"vectors": vectors.numpy().tobytes(), "rarities": rarities.tobytes()}
+            rows.append(arrays | {"sum": float(vectors.float().sum())})  # not finite if it failed
         return pd.DataFrame(rows)
 
     def stored(self, store: str) -> "StoredVocabulary":
@@ -75,26 +77,22 @@ class StoredVocabulary:
     def identity(self) -> object:
         return self.keys[0]
 
-    def vectors(self, entries: int) -> Tensor:
-        """Unit vectors, in float16."""
-        parts = (
-            self.shelf.read().set_index("key").reindex(self.keys, columns=["vectors"])["vectors"]
+    def read(self) -> tuple[Tensor, Tensor]:
+        """Each entry's unit vector and rarity, in float16."""
+        rows = (
+            self.shelf.read().set_index("key").reindex(self.keys, columns=["vectors", "rarities"])
         )
-        if parts.isna().any():
+        if rows["vectors"].isna().any():
             raise RunError("the vocabulary's vectors have failed, or are no longer in the store")
-        whole = np.concatenate([np.frombuffer(part, np.float16) for part in parts])
-        return torch.from_numpy(whole).view(entries, -1)
+        vectors, rarities = (
+            torch.frombuffer(bytearray().join(column), dtype=torch.float16)
+            for _, column in rows.items()
+        )
+        return vectors.view(len(rarities), -1), rarities
 
     def lexicon(self, device: str, precision: str) -> Lexicon:
-        pieces, real = _pieces(), {f"{word} " for word in english.words()}
-        # Byte-pair tokens are numbered from the commonest.
-        rarities = [
-            sum(math.log(max(token, _COMMONEST_TOKEN) / 100) for token in _tokens(piece))
-            + _NOT_A_WORD * (piece not in real)
-            for piece in pieces
-        ]
-        vectors = self.vectors(len(pieces)).to(device)
-        return Lexicon(pieces, rarities, vectors, getattr(torch, precision))
+        vectors, rarities = self.read()
+        return Lexicon(_pieces(), rarities.tolist(), vectors.to(device), getattr(torch, precision))
 
 
 @cache
@@ -102,6 +100,17 @@ def _pieces() -> list[str]:
     """The tokenizer's own, and the English words that take it several tokens."""
     own = [piece for piece in all_pieces() if not is_blocked(piece)]
     return list(dict.fromkeys([*own, *(f"{word} " for word in english.words())]))
+
+
+def _rarity(piece: str) -> float:
+    """Byte-pair tokens are numbered from the commonest."""
+    ranks = (max(token, _COMMONEST_TOKEN) for token in _tokens(piece))
+    return sum(math.log(rank / 100) for rank in ranks) + _NOT_A_WORD * (piece not in _real_words())
+
+
+@cache
+def _real_words() -> frozenset[str]:
+    return frozenset(f"{word} " for word in english.words())
 
 
 def is_blocked(piece: str) -> bool:

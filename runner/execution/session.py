@@ -173,7 +173,8 @@ class Session:
                 on_done(work)
 
         cells = sum(len(shard.cells) for shard in shards)
-        progress = Progress(works[0].evaluator.unit, cells, flops, min(slots.count, len(shards)))
+        units = " and ".join(dict.fromkeys(work.evaluator.unit for work in works))
+        progress = Progress(units.replace("_", " "), cells, flops, min(slots.count, len(shards)))
         with progress, self._watching(slots) as touch:
             if slots.on_ray:
                 from runner.execution.ray_tune import run_trials

@@ -90,6 +90,15 @@ def final(works: Sequence[Work]) -> list[Work]:
     return [work for work in works if work.stage == last]
 
 
+def without_repeats(works: Sequence[Work]) -> list[Work]:
+    """Configurations may need the same groundwork, such as a model's vocabulary."""
+    last = max(work.stage for work in works)
+    distinct: dict[object, Work] = {}
+    for work in works:
+        distinct.setdefault(work if work.stage == last else tuple(work.cells["key"].tolist()), work)
+    return list(distinct.values())
+
+
 def count_cells(works: Sequence[Work]) -> tuple[int, int]:
     """How many cells are missing from the store, and how many are in it."""
     missing = sum(int(work.is_missing.sum()) for work in works)

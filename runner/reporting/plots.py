@@ -23,7 +23,7 @@ from runner.intervals import Rate
 from runner.reporting.report import Drawing
 
 GREEN, DARK_GREEN, GREY = "#6cc08b", "#14613a", "#d5dbd8"
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 MAX_LABELS = 150
 _WIDER_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "WenQuanYi Zen Hei")
 
@@ -86,13 +86,13 @@ def group_plot(
     with drawing_on(8, 0.9 + 0.2 * len(series) + band * len(groups)) as (figure, drawing):
         axes = figure.subplots()
         for i, (name, rates) in enumerate(series.items()):
-            offset, colour = (i + 1) / (len(series) + 1) - 0.5, _COLOURS[i % len(_COLOURS)]
+            offset, colour = (i + 1) / (len(series) + 1) - 0.5, COLOURS[i % len(COLOURS)]
             draw_points(
                 axes,
                 rates,
                 offset,
                 color=colour,
-                marker="os"[i // len(_COLOURS)],
+                marker="os"[i // len(COLOURS)],
                 label=f" {shorten(name, 100)}",
             )
         _rate_axes(axes, groups, measure)

@@ -23,6 +23,7 @@ from runner.studies import (
     attribute_probes,
     background_removal,
     causal_multilabel,
+    probe_to_text,
     promptcraft_grid,
     text_contamination,
     visual_distiller,
@@ -39,6 +40,7 @@ STUDIES: dict[str, Study[Any]] = {
         text_contamination,
         attribute_probes,
         visual_distiller,
+        probe_to_text,
         causal_multilabel,
     )
 }

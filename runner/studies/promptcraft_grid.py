@@ -65,16 +65,13 @@ def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
         grids = (_pairs(name, words, template) for name, words in config.words.items())
         return pd.concat(grids, ignore_index=True)
 
-    vocabularies = set()
     for settings in config.combinations():
         encoder = encoders[settings["model"]]
         shared = (encoder, settings["precision"], settings["method"], settings["template"])
         evaluator: Evaluator
         if settings["method"] == "search":
             vocabulary = VocabularyVectors(encoder, settings["precision"])
-            if vocabulary not in vocabularies:
-                vocabularies.add(vocabulary)
-                yield vocabulary_stage(vocabulary)
+            yield vocabulary_stage(vocabulary)
             evaluator = Search(*shared, settings["budget"], vocabulary.stored(embedder.store))
         elif settings["method"] == "pez":
             evaluator = Pez(*shared, settings["steps"])
