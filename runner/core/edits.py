@@ -14,6 +14,7 @@ OTHER_LINKS = tuple(
     for word in "at an to by for from is are his her their its over under near into through "  # noqa: SIM905
     "behind up down 's . ,".split()
 )
+OPENERS = (("photo ", "of "), ("picture ", "of "), ("image ", "of "))
 LINKS = frozenset((*ARTICLES, *COMMON_LINKS, *OTHER_LINKS))
 
 
@@ -54,6 +55,20 @@ def exchanges(text: Text, longest: int) -> list[Edit]:
 def linked_articles(text: Text) -> list[Edit]:
     phrases = list(itertools.product((*COMMON_LINKS, OTHER_LINKS[0]), ARTICLES))
     return [Edit(i, i, phrase) for phrase in phrases for i in range(1, len(text))]
+
+
+def openers(text: Text) -> list[Edit]:
+    """Such as "a photo of a", whose words change a vector too little to be found one by one."""
+    return [
+        Edit(0, cut, (*before, *opener, *after))
+        for opener in OPENERS
+        for before in ((), ("an " if opener[0][0] == "i" else "a ",))
+        for cut, after in ((0, ()), (0, ("a ",)), (min(1, len(text)), ("a ",)))
+    ]
+
+
+def gist(text: Text) -> frozenset[str]:
+    return frozenset(piece for piece in text if piece not in LINKS and piece[:-1].isalpha())
 
 
 def together(edits: Sequence[Edit], count: int) -> Iterator[tuple[Edit, ...]]:

@@ -14,7 +14,9 @@ from torch import Tensor
 from runner.core.linear import FrozenLinear
 
 _SHRINKAGE = 0.1
-_RARITY_IN_SUGGESTIONS = 0.006
+# Two rankings take turns. A common word often means something else in a phrase, as "dog" does in
+# "prairie dog", so one of them favours common words strongly.
+_DISLIKES_OF_RARITY = (0.006, 0.05)
 
 
 class Whitening:
@@ -36,19 +38,20 @@ class Space:
     """Where a search measures closeness, and which pieces lie in a given direction there."""
 
     def __init__(
-        self, whitening: Whitening | None, pieces_VE: Tensor, bias_V: Tensor, dtype: torch.dtype
+        self, whitening: Whitening | None, pieces_VE: Tensor, biases: Tensor, dtype: torch.dtype
     ) -> None:
-        self._whitening, self._dtype = whitening, dtype
+        """Each row of `biases` makes a ranking."""
+        self._whitening, self._biases, self._dtype = whitening, biases, dtype
         self.pieces_VE = pieces_VE.half()
-        self._likeness = FrozenLinear(pieces_VE, bias_V, dtype)
+        self._likeness = FrozenLinear(pieces_VE, None, dtype)
 
     def place(self, vectors_NE: Tensor) -> Tensor:
         return (self._whitening or F.normalize)(vectors_NE)
 
     def suggest(self, directions_NE: Tensor, count: int) -> list[list[int]]:
         likeness_NV = self._likeness(F.normalize(directions_NE).to(self._dtype))
-        found: list[list[int]] = likeness_NV.topk(min(count, likeness_NV.shape[1])).indices.tolist()
-        return found
+        ranked = (likeness_NV[:, None] + self._biases).topk(count).indices.mT.flatten(1).tolist()
+        return [list(dict.fromkeys(own))[:count] for own in ranked]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +69,11 @@ class Lexicon:
     @cached_property
     def whitened(self) -> Space:
         whitening, rarities_V = Whitening(self.vectors_VE), torch.tensor(self.rarities)
-        bias_V = -_RARITY_IN_SUGGESTIONS * rarities_V.to(self.vectors_VE.device)
-        return Space(whitening, whitening(self.vectors_VE), bias_V, self.dtype)
+        biases = -torch.tensor(_DISLIKES_OF_RARITY)[:, None] * rarities_V
+        return Space(whitening, whitening(self.vectors_VE), biases.to(whitening.mean_E), self.dtype)
 
     @cached_property
     def plain(self) -> Space:
         unit_VE = F.normalize(self.vectors_VE.float())
         pieces_VE = F.normalize(unit_VE - unit_VE.mean(0))
-        return Space(None, pieces_VE, unit_VE.new_zeros(len(unit_VE)), self.dtype)
+        return Space(None, pieces_VE, unit_VE.new_zeros(1, 1), self.dtype)

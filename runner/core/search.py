@@ -10,6 +10,7 @@ Shape suffixes: N texts, E vector size.
 import heapq
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,6 +35,7 @@ WORTH_VERIFYING = 1 - 3e-4  # bfloat16's error stays well within this
 _NO_TEXT_BELOW, _JUDGED_AFTER = 0.6, 150  # a cosine, and a number of evaluations
 _UNKNOWN_RARITY = 20.0
 _OPENING_WORDS, _SEEDS = 4, 20
+_PAIRS_AFTER, _MOST_PAIRED = 25, 1024
 _TEXTS_AT_ONCE = {"cpu": 192, "mps": 1024, "cuda": 8192}  # between two looks at the clock
 _SUGGESTIONS = (0, 4, 16, 48, 128)  # where each round's share of the ranking begins
 
@@ -115,6 +117,8 @@ class _Search:
         self.goal_E = self._space.place(target_E[None])[0]
         self._seen: dict[Tokens, _Seen] = {}
         self._queue: list[tuple[float, int, Text]] = []
+        self._edited: dict[frozenset[str], list[float]] = defaultdict(list)
+        self._pairs_tried = 16
         self.best: Text = ()
         self.cosine, self.exact, self.evaluations = -math.inf, False, 0
 
@@ -134,12 +138,34 @@ class _Search:
         (words,) = self.suggest(self.goal_E[None], 0, _SEEDS)
         self.evaluate([start, (), *((word,) for word in words)])
         while self._queue and not self.is_over and self.evaluations < until:
+            if self._is_text and self.evaluations > _PAIRS_AFTER * self._pairs_tried:
+                self._try_pairs(start[:-1])
             priority, round, text = heapq.heappop(self._queue)
-            if round < 2 * (len(_SUGGESTIONS) - 2):
+            if round == 0 and (fair := self._fair_priority(text)) > priority:
+                heapq.heappush(self._queue, (fair, 0, text))
+                continue
+            if round == 0:
+                self._edited[edits.gist(text)].append(self._known(text).cost)
+            if round + 1 < 2 * (len(_SUGGESTIONS) - 1):
                 heapq.heappush(self._queue, (priority + self._temper.patience, round + 1, text))
-            self._try(
-                text, self._links(text, round // 2) if round % 2 else self._words(text, round // 2)
-            )
+            propose = self._links if round % 2 else self._words
+            self._try(text, propose(text, round // 2))
+
+    def _fair_priority(self, text: Text) -> float:
+        """A text waits for each better one with the same words that has been edited already."""
+        cost = self._known(text).cost
+        return cost + self._temper.patience * sum(c <= cost for c in self._edited[edits.gist(text)])
+
+    def _try_pairs(self, before: Text) -> None:
+        """Neither word of a name such as "sea lion" need help without the other. Pairs are tried in
+        the order of their ranks' product, and more of them each time."""
+        self._pairs_tried *= 4
+        (words,) = self.suggest(self.goal_E[None], 0, min(self._pairs_tried, _MOST_PAIRED))
+        self.evaluate(
+            (*before, first, second)
+            for i, first in enumerate(words, 1)
+            for second in words[: self._pairs_tried // i]
+        )
 
     def suggest(self, directions_NE: Tensor, start: int, end: int) -> list[list[str]]:
         ranked = self._space.suggest(directions_NE, end)
@@ -177,6 +203,9 @@ class _Search:
         if (cosine := float(cosines_N.max())) > self.cosine:
             self.best, self.cosine, self.exact = texts[cosines_N.argmax()], cosine, cosine > EXACT
 
+    def _known(self, text: Text) -> _Seen:
+        return self._seen[self.fits(text) or ()]
+
     def _lookup(self, text: Text) -> _Seen | None:
         return self._seen.get(self.fits(text) or ())
 
@@ -184,7 +213,7 @@ class _Search:
         """Each edit alone, and then the most promising ones together."""
         self.evaluate(edited(text, edit) for edit in proposed)
         seen = {edit: own.cost for edit in proposed if (own := self._lookup(edited(text, edit)))}
-        bar = self._seen[self.fits(text) or ()].cost + self._temper.patience / 4
+        bar = self._known(text).cost + self._temper.patience / 4
         good = sorted((edit for edit in seen if seen[edit] < bar), key=seen.__getitem__)
         several = [*edits.together(good[:10], 2), *edits.together(good[:6], 3)]
         self.evaluate(edited(text, *own) for own in several)
@@ -194,7 +223,7 @@ class _Search:
         start, end = _SUGGESTIONS[round : round + 2]
         shorter = [edited(text, edit) for edit in edits.deletions(text)]
         self.evaluate(shorter)
-        fallback = self._seen[self.fits(text) or ()]
+        fallback = self._known(text)
         places_NE = torch.stack(
             [(self._lookup(own) or fallback).place_E for own in [text, *shorter]]
         )
@@ -217,8 +246,11 @@ class _Search:
         if round == 0:
             places = [i for i, piece in enumerate(text) if piece in edits.LINKS]
             proposed = edits.replacements(places, common) + edits.exchanges(text, 8)
+            proposed += edits.openers(text)
             return proposed + edits.insertions(text, common)
         if round == 1:
             proposed = edits.replacements(range(len(text)), edits.OTHER_LINKS)
             return proposed + edits.insertions(text, edits.OTHER_LINKS)
+        if round > 2:
+            return []
         return edits.linked_articles(text) + edits.replacements(range(len(text) - 1), common, 2)
