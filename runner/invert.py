@@ -8,6 +8,7 @@ from pydantic import Field
 
 from runner.config.images import Location
 from runner.config.schema import StudyConfig
+from runner.datasets.tables import name_some
 from runner.errors import InputError
 from runner.execution.session import Session
 from runner.execution.work import Work
@@ -52,27 +53,30 @@ def invert(config: InvertConfig) -> Iterator[dict[str, Any]]:
                 f"{inversion.width}. Name the model that made them with --model."
             )
         targets += [(file + f"[{i}]" * (len(vectors) > 1), own) for i, own in enumerate(vectors)]
+    if config.image:
+        targets += zip(config.image, embed_images(config), strict=True)
 
-    with Session(store := store_location(), config) as session:
-        if config.image:
-            targets += zip(
-                config.image, session.healing(lambda: _embed(config, session)), strict=True
-            )
-        if config.method == "search":
-            vocabulary = VocabularyVectors(encoder, precision)
+    if config.method == "search":
+        vocabulary = VocabularyVectors(encoder, precision)
+        with Session(store := store_location(), config) as session:
             session.fill(Work(vocabulary_stage(vocabulary), "default", store, recompute=False))
-            method = inversion.search(vocabulary.stored(store))
-        else:
-            method = inversion.pez() if config.method == "pez" else inversion.paper()
+        method = inversion.search(vocabulary.stored(store))
+    else:
+        method = inversion.pez() if config.method == "pez" else inversion.paper()
     for source, target in targets:
         yield inversion.run(method, target, config.seconds) | {"source": source}
 
 
-def _embed(config: InvertConfig, session: Session) -> Vectors:
+def embed_images(config: InvertConfig) -> Vectors:
     from runner.encoders.image import ImageEncoder
 
     encoder, images = ImageEncoder.find(config.model[0]), pd.DataFrame({"path": config.image})
-    features, problems = session.embed(images, encoder, config.precision[0])
-    for place, problem in problems.items():
-        raise InputError(f"Can't read the image {config.image[place]}: {problem}.")
-    return gather(features)
+
+    def embed() -> Vectors:
+        features, problems = session.embed(images, encoder, config.precision[0])
+        if named := [f"{config.image[place]}: {problem}" for place, problem in problems.items()]:
+            raise InputError(f"These images can't be read: {name_some(named, '; ')}.")
+        return gather(features)
+
+    with Session(store_location(), config) as session:
+        return session.healing(embed)

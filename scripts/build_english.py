@@ -188,7 +188,9 @@ def main(profanity: str, *more: str) -> None:
         w for w, own in senses.items() if own[0].kind in NATURAL | {6} and re.fullmatch("[a-z]+", w)
     }
     names = (own.lemmas[0].lower() for own in wordnet().values() if own.kind in (5, 13))
-    compounds = (n for n in names if "_" in n and not re.match(r"\w*(genus|family|order|class)_", n))
+    compounds = (
+        n for n in names if "_" in n and not re.match(r"\w*(genus|family|order|class)_", n)
+    )
     things |= {part for name in compounds for part in name.split("_") if part.isalpha()}
     newer = {w for w in rare - senses.keys() if not re.search("(s|ed|ing|ly|er|est|ic|al)$", w)}
     kept = sorted(scowl(EVERYDAY) | (known & senses.keys()) | things | newer)
