@@ -1,6 +1,6 @@
 """The search beside its baselines, on texts and images that it was not tuned on.
 
-    grid               the whole promptcraft_grid command from an empty store, by search and by paper
+    grid               promptcraft_grid from an empty store, by search and by paper
     names              names, alone and in a template, with no starting text
     captions           captions against PEZ, in the same time
     images FOLDER      the time to reach PEZ's final cosine, with as many tokens

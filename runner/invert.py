@@ -1,5 +1,6 @@
 """`clipskew invert`: the text of prompts, images or saved vectors, each within a time."""
 
+import logging
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from runner.config.images import Location
 from runner.config.schema import StudyConfig
+from runner.datasets.english import is_offensive
 from runner.datasets.tables import name_some
 from runner.errors import InputError
 from runner.execution.session import Session
@@ -16,6 +18,8 @@ from runner.store.feature_files import read_vectors
 from runner.store.features import Vectors, gather
 from runner.store.places import store_location
 from runner.studies.base import vocabulary_stage
+
+log = logging.getLogger(__name__)
 
 
 class InvertConfig(StudyConfig):
@@ -33,6 +37,8 @@ def invert(config: InvertConfig) -> Iterator[dict[str, Any]]:
     """A result a vector, in order. Every input is checked before the first search."""
     if sum(map(bool, (config.text, config.image, config.vector))) != 1:
         raise InputError("Give one of --text, --image and --vector, as often as you like.")
+    for text in filter(is_offensive, config.text):
+        log.warning("%r has a word that clipskew never writes, so it can't be recovered.", text)
     saved = [(file, read_vectors(file)) for file in config.vector]
 
     from runner.core.hardware import dedicate_process

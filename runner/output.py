@@ -29,6 +29,10 @@ class OutputFolder:
                     "it, or choose another --out."
                 )
 
+    def models(self) -> set[str]:
+        """The files of weights that we wrote here."""
+        return set(self._checksums(n for n in self._ours if n.endswith(".safetensors")))
+
     def replace(self, files: Mapping[str, bytes]) -> None:
         """Put `files` in the place of the last run's. The folder has no summary until `finish`."""
         self.check([*files, SUMMARY])

@@ -26,6 +26,9 @@ def predict(folder: str, data: str, out: str, device: str, skip_unreadable: bool
     from runner.evaluators.multilabel.saved import ABOUT, SavedModel
     from runner.execution.slots import local_device
 
+    if several := [n for n in locations.walk(f"{folder}/models") if n.endswith(ABOUT)]:
+        named = name_some([f"{folder}/models/{locations.parent(name)}" for name in several])
+        raise InputError(f"This run saved several models. Name one of: {named}.")
     inner = f"{folder}/model"
     model = SavedModel(
         inner if locations.is_file(f"{inner}/{ABOUT}") else folder, local_device(device)

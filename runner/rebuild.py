@@ -3,6 +3,7 @@
 import time
 
 from runner import locations
+from runner.errors import InputError
 from runner.output import OutputFolder
 from runner.publishing import Computed, Finished, plan_of, publish
 from runner.store.places import store_location
@@ -33,6 +34,11 @@ def rebuild(run: str, out: str | None) -> Finished:
         started,
     )
     output = OutputFolder(out or f"{store}/runs/{locations.name(record.folder)}")
+    if lost := output.models() - request.study.files(request.config, results, store).keys():
+        raise InputError(
+            f"This would remove {output.path}/{min(lost)}, which the store can't give back. Choose "
+            "another --out."
+        )
     with Tracker(store) as tracker:
         tracker.begin(plan_of(request, [results["key"]], started))
         return publish(computed, store, output, tracker)

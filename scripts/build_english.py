@@ -4,7 +4,7 @@
     python scripts/build_english.py PROFANITY_LIST [WORD ...]
 
 PROFANITY_LIST is `profanity_wordlist.txt` from the package better-profanity. Each WORD is blocked
-too, and a word that was blocked before stays so.
+too, and a word that was blocked before stays so, unless it is listed here as harmless.
 """
 
 import re
@@ -29,6 +29,7 @@ def _words(text: str) -> set[str]:
 
 # WordNet's numbers for kinds of noun, for usage notes, and for kinds of person.
 ADJECTIVE, ATTRIBUTE, PERSON, NATURAL = 0, 7, 18, {5, 13, 17, 20}  # animals, food, land, plants
+ANIMAL = 5
 KINDS = {5: "a", 8: "b", 13: "f", 17: "l", 20: "p"}
 CONCRETE = NATURAL | {6, 8, 15, 19, 25, 27}
 SLUR_OR_OBSCENITY, DISPARAGEMENT = {"06718862", "07124340"}, "06717170"
@@ -45,24 +46,32 @@ INSULTING = re.compile(
 )
 # The profanity list has these for their second meanings.
 HARMLESS = _words("""
-    arian cowgirl cowgirls drunk dummy enlargement erect facial fat fats flange gay gays god
-    guido hemp hiv homey hookah hump humped jerry kill knob len lesbians loin loins maxi mick
-    murder nappy omg opium oral orally organ ovary ovum paddy pasty pawn peter peters pollock
-    pot potty revue rum sandbar screw seaman seamen slope sniper steamy strip stroke thrust
-    tinkle tom toms vodka wad wang weed whiz willy womb woody
+    arian breasts cowgirl cowgirls drunk dummy enlargement erect facial fat fats flange gay gays
+    god guido hell hemp hiv homey hookah hump humped jerry kill knob len lesbians loin loins
+    maxi mick mickey murder naked nappy omg opium oral orally organ ovary ovum paddy pasty pawn
+    peter peters peyote phuket pollock pot potty revue rum rump sandbar screw seaman seamen shag
+    slope sniper snuff sperm steamy strip stroke thrust tinkle tom toms virgin vodka wad wang
+    weed whiz willy womb woody
 """)
 # Fit for a caption, but not to describe a class. Most are things that are better known as insults.
 UNKIND = _words("""
-    anthropoid brat chaser fruitcake glutton groupie mutant sucker wannabe
-    airhead bore breast brothel bucktooth bum bunghole buns buttock buttocks buxom cadaver
-    cellulite cheat chick condom corpse crank creep crook crumb cur derelict dike dope drunk
-    dumb dumbbell dummy dung dwarf effeminate ethnic evil excrement excreta exotic fat feces
-    flab gay genitalia genitals ghetto groin hag harpy homely hunk john knave knocker labium
-    lame lavatory lesbian loins louse lump maidenhead mangy manure monster nag pansy paunch pest
-    phallus pinhead posterior potbelly predator primitive privates puke punk sahib scabby
-    scabrous seductive shapely snot sod spermatozoon sphincter stinker stud swarthy tart
-    terrorist tribal varmint vermin
+    airhead anthropoid backside barf beady biddy bloodsucker blubber bordello bore brat breast
+    breasts brothel bucktooth bum bunghole buns butt buttock buttocks buxom cadaver cellulite
+    chaser cheat chick clodhopper condom corpse cracker crank creep crook crossbreed crumb cur
+    derelict dike dope dowdy drunk dumb dumbbell dummy dung dusky dwarf effeminate ethnic evil
+    excrement excreta exotic fat feces filth flab fruitcake gay genitalia genitals ghetto
+    glutton groin grotesque groupie hag harem harpy hell hoe homely hunk jockstrap john knave
+    knocker labium lame lavatory lesbian loins louse lump lumpy maidenhead mangy manure mickey
+    mongrel monster mutant mutt nag naked nappy paddy pansy parasite pasty paunch pest phallus
+    piddle pinhead pocked pockmarked posterior potbelly predator primitive privates puke punk
+    rotund rump sahib sallow scabby scabrous seductive shag shapely snot sod sperm spermatozoon
+    spermicide sphincter stinker stripper stud sucker swarthy swine tart terrorist trash tribal
+    vagabond varmint vermin vibrator virgin wannabe warty
 """)
+
+
+# These animals, and all their kinds, are said of people as slurs.
+SENSITIVE = _words("primate swine shrew booby")
 
 
 class Sense(NamedTuple):
@@ -95,22 +104,22 @@ def wordnet() -> dict[tuple[str, str], Sense]:
     return senses
 
 
-def is_unwelcome(sense: Sense) -> bool:
+def is_a(sense: Sense, kinds: set[str]) -> bool:
     above = (wordnet()["noun", to] for kind, to, _ in sense.pointers if kind == "@")
-    return sense.lemmas[0] in UNWELCOME or any(map(is_unwelcome, above))
+    return sense.lemmas[0] in kinds or any(is_a(own, kinds) for own in above)
 
 
 def insults(word: str, sense: Sense) -> bool:
     describes_people = sense.kind in (PERSON, ADJECTIVE)
     if DISPARAGEMENT in sense.notes(word) or (describes_people and INSULTING.search(sense.gloss)):
         return True
-    return sense.kind == PERSON and is_unwelcome(sense)
+    return sense.kind == PERSON and is_a(sense, UNWELCOME)
 
 
 @cache
 def senses_of() -> dict[str, list[Sense]]:
     """Each lower-case word's, nouns first and the commonest first."""
-    found = defaultdict(list)
+    found: dict[str, list[Sense]] = defaultdict(list)
     for part in PARTS:
         for line in (WORDNET / f"index.{part}").read_text().splitlines():
             if not line.startswith(" "):
@@ -158,6 +167,8 @@ def is_concept(word: str) -> bool:
 def kinds(word: str) -> str:
     """A letter for each kind of concept that one of the word's senses is."""
     senses = [own for own in senses_of()[word] if own.part in PARTS[:2]]
+    if any(own.kind == ANIMAL and is_a(own, SENSITIVE) for own in senses) and word != "man":
+        return "as"
     found = {KINDS.get(own.kind, "t") for own in senses if own.kind in CONCRETE}
     looks = (own for own in senses if own.kind in (ADJECTIVE, ATTRIBUTE, PERSON))
     return "".join(sorted(found | {"v" for own in looks if VISIBLE.search(own.gloss)}))
@@ -182,6 +193,7 @@ def main(profanity: str, *more: str) -> None:
     tokens = {token[:-4] for token in SimpleTokenizer().encoder if token.endswith("</w>")}
     bad |= {token for token in tokens - rare if token.startswith(tuple(stems))}
     blocked = {*map(fingerprint, bad), *(BLOCKED.read_text().split() if BLOCKED.exists() else [])}
+    blocked -= set(map(fingerprint, HARMLESS))
 
     # Past the everyday words, only base forms are kept, and of the rare ones only things.
     things = {

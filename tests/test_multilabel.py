@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
+import torch
+from PIL import Image
 from sklearn.metrics import average_precision_score
 
 import runner
 from runner.config.multilabel import VARIANTS
+from runner.encoders.image import ImageEncoder
+from runner.evaluators.multilabel.examples import _spools
 from runner.store.shards import Shelf
 from tests.planted import LABELS, plant
 
@@ -68,24 +72,34 @@ def test_the_planted_pair_is_found_and_harms_the_baseline(run, tmp_path):
     assert again.attrs["models_computed"] == 0
 
 
-def test_every_variant_trains_its_own_model_on_ray_and_the_confounders_are_as_defined(run, store):
+def test_every_variant_trains_its_own_model_on_ray_and_the_confounders_are_as_defined(
+    run, store, data, tiny
+):
     results = run(variant=list(VARIANTS), executor="ray", device="cpu").set_index("variant")
     assert results.attrs["executor"] == "ray"
     assert results["map"].nunique() == len(results) == len(VARIANTS) - 1  # `causal` is an alias
     sizes = results["parameters"]
     assert sizes["linear"] == 3 * 65 < sizes["decoder"] < sizes["causal_only"] < sizes["zero"]
 
-    features = Shelf(str(next((store / "features/v1/spatial").iterdir()))).read()
-    assert {len(row) for row in features["embedding"]} == {4 * 64 * 2}
+    table = pd.read_csv(data, keep_default_na=False)[:600]
+    encoder = ImageEncoder.find(tiny, "squash", spatial=True)
+    pixels = np.stack([Image.open(data.with_name(path)) for path in table["path"]])
+    pixels = encoder.preprocess.normalise(torch.tensor(pixels).permute(0, 3, 1, 2))
+    features = encoder.load("cpu", "float32")(pixels)
     rows = stored(store, "confounders").sort_values("priors", key=lambda own: own.map(np.std))
     random, *others = (row for _, row in rows.iterrows())
     labels, kmeans = sorted(others, key=lambda row: len(row["priors"]))
     assert random["priors"].tolist() == [0.25] * 4
     lengths = (np.linalg.norm(row["centres"].reshape(4, 64), axis=1) for row in (random, kmeans))
     np.testing.assert_allclose(*lengths, rtol=1e-5)
-    positions = kmeans["priors"] * 600 * 4
-    np.testing.assert_allclose(positions, positions.round(), atol=1e-3)
-    assert [sum(own["priors"]) for own in (labels, kmeans)] == pytest.approx([1, 1])
+    nearest = torch.cdist(
+        features.flatten(0, 1), torch.tensor(kmeans["centres"]).view(4, 64)
+    ).argmin(1)
+    np.testing.assert_allclose(kmeans["priors"], nearest.bincount() / 2400, atol=0.005)
+    has = [table["labels"].str.contains(name).to_numpy() for name in LABELS]
+    np.testing.assert_allclose(labels["priors"], np.sum(has, 1) / np.sum(has), rtol=1e-5)
+    means = [features.numpy()[own].mean((0, 1)) for own in has]
+    np.testing.assert_allclose(labels["centres"], np.ravel(means), atol=0.01)
 
 
 def test_test_labels_decide_no_model_and_no_pair(run, data):
@@ -166,14 +180,25 @@ def test_another_data_set_is_scored_on_shared_labels_and_an_empty_one_is_left_ou
     assert "left out of every mean: bar." in " ".join(crossed.attrs["notes"])
 
 
+def test_runs_merge_and_a_rebuild_never_removes_the_last_copy_of_a_model(
+    run, clipskew, store, tmp_path
+):
+    both = [run(seeds=[seed], out=tmp_path / str(seed))["exclusive_map"][0] for seed in (0, 1)]
+    merged = clipskew("report", tmp_path / "0", tmp_path / "1").output
+    assert f"{100 * np.mean(both):.1f} ± " in merged
+    rebuild = ("store", "rebuild", tmp_path / "0", "--out", tmp_path / "0")
+    assert clipskew(*rebuild).exit_code == 0
+    shutil.rmtree(store / "results")
+    assert "can't give back" in clipskew(*rebuild).output
+    assert (tmp_path / "0/model/model.safetensors").exists()
+
+
 def test_damaged_features_are_made_again(run, store):
     first = run(variant="linear")
     shard = next((store / "features/v1/spatial").glob("*/*.parquet"))
     content = bytearray(shard.read_bytes())
     content[len(content) // 2] ^= 1
     shard.write_bytes(content)
-    from runner.evaluators.multilabel.examples import _spools
-
     _spools.clear()
     assert run(variant="linear", recompute=True)["map"][0] == pytest.approx(
         first["map"][0], abs=1e-3

@@ -92,10 +92,8 @@ def test_waterbirds_in_a_few_words_that_stock_open_clip_can_use(real_data, tmp_p
     assert again["worst_group"].item() == pytest.approx(words["worst_group"], abs=0.002)
 
     leaned_on = pd.read_csv(tmp_path / "out/tables/concepts.csv")
-    scenery = leaned_on[
-        leaned_on["concept"].isin(["wooded", "forest", "ocean", "seashore", "seaside"])
-    ]
-    assert len(scenery) and scenery["dropped"].all()
+    scenery = leaned_on[leaned_on["concept"].isin(["forested", "woodland", "seascape", "harbor"])]
+    assert scenery["class"].nunique() == 2 and scenery["dropped"].all()
 
 
 def test_any_classes_get_words_and_test_labels_have_no_say(tiny, tmp_path):

@@ -92,6 +92,7 @@ class MultilabelConfig(StudyConfig):
         table = read_table(file := location(pairs), ["biased"])
         if "context" not in table:
             raise InputError(f"{file} needs the columns biased and context.")
+        table = table.replace(r"^'(?=[=+\-@])", "", regex=True)  # as our own CSV files guard them
         return table[["biased", "context"]].drop_duplicates().to_numpy().tolist()
 
     @model_validator(mode="after")

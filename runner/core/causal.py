@@ -26,7 +26,7 @@ class Attention(nn.Module):
         return mixed_BQD
 
     def split(self, x_BKD: Tensor) -> Tensor:
-        return x_BKD.unflatten(-1, (self.heads, -1)).transpose(-3, -2).contiguous()
+        return x_BKD.view(*x_BKD.shape[:-1], self.heads, -1).transpose(-3, -2).contiguous()
 
     def scores(self, q_BQD: Tensor, k_BHKE: Tensor) -> Tensor:
         scores_BHQK = self.split(q_BQD * self.scale) @ k_BHKE.mT
@@ -82,8 +82,10 @@ def _mean_softmax(scores_BHNN: Tensor, shifts_BHMN: Tensor, priors_M: Tensor) ->
 
     The two factors peak at different keys, so their product would underflow in float32.
     """
-    wide = torch.float32 if scores_BHNN.is_mps else torch.float64
+    device = "cpu" if scores_BHNN.is_mps else scores_BHNN.device  # MPS has no float64
     e_BHNN, g_BHMN = (
-        (x - x.detach().amax(-1, keepdim=True)).to(wide).exp() for x in (scores_BHNN, shifts_BHMN)
+        (x - x.detach().amax(-1, keepdim=True)).to(device).double().exp()
+        for x in (scores_BHNN, shifts_BHMN)
     )
-    return e_BHNN * ((priors_M.to(wide) / (e_BHNN @ g_BHMN.mT)) @ g_BHMN)
+    mean_BHNN = e_BHNN * ((priors_M.to(device).double() / (e_BHNN @ g_BHMN.mT)) @ g_BHMN)
+    return mean_BHNN.to(scores_BHNN.dtype).to(scores_BHNN.device)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from runner.core.linear import FrozenLinear
 
-_SHRINKAGE = 0.1
+_SHRINKAGE, _SAMPLE = 0.1, 25_000
 # Two rankings take turns. A common word often means something else in a phrase, as "dog" does in
 # "prairie dog", so one of them favours common words strongly.
 _DISLIKES_OF_RARITY = (0.006, 0.05)
@@ -26,12 +26,14 @@ class Whitening:
     def __init__(self, vectors_VE: Tensor) -> None:
         unit_VE = F.normalize(vectors_VE.float())
         self.mean_E = unit_VE.mean(0)
-        variances_E, axes_EE = torch.linalg.eigh(torch.cov(unit_VE.T).cpu().double())
+        sample_VE = unit_VE[:: len(unit_VE) // _SAMPLE + 1]
+        variances_E, axes_EE = torch.linalg.eigh(torch.cov(sample_VE.T).cpu().double())
         scales_E = (variances_E + _SHRINKAGE * variances_E.mean()).rsqrt()
-        self._matrix_EE = (axes_EE * scales_E).float().to(unit_VE.device)
+        matrix_EE = (axes_EE * scales_E).T.float().to(unit_VE.device)
+        self._whiten = FrozenLinear(matrix_EE, -matrix_EE @ self.mean_E, torch.float32)
 
     def __call__(self, vectors_NE: Tensor) -> Tensor:
-        return F.normalize((F.normalize(vectors_NE.float()) - self.mean_E) @ self._matrix_EE)
+        return F.normalize(self._whiten(F.normalize(vectors_NE.float())))
 
 
 class Space:

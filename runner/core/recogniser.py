@@ -89,7 +89,9 @@ class Recogniser(nn.Module):
     def _projected(self, features: Tensor) -> Tensor:
         """Each position is scaled to one length, or large objects would drown small ones."""
         lengths = torch.linalg.vector_norm(features, dim=-1, keepdim=True).clamp(min=1e-3)
-        scaled = F.linear(features, self.project.weight) * (self.design.features**0.5 / lengths)
+        scaled: Tensor = F.linear(features, self.project.weight) * (
+            self.design.features**0.5 / lengths
+        )
         return scaled + self.project.bias.to(scaled)
 
     def _resample(self, memory_BTD: Tensor) -> Tensor:

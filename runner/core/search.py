@@ -35,8 +35,9 @@ WORTH_VERIFYING = 1 - 3e-4  # bfloat16's error stays well within this
 _NO_TEXT_BELOW, _JUDGED_AFTER = 0.6, 150  # a cosine, and a number of evaluations
 _UNKNOWN_RARITY = 20.0
 _OPENING_WORDS, _SEEDS = 4, 20
+_MOST_REMEMBERED = 100_000
 _PAIRS_AFTER, _MOST_PAIRED = 25, 1024
-_TEXTS_AT_ONCE = {"cpu": 192, "mps": 1024, "cuda": 8192}  # between two looks at the clock
+_TOKENS_AT_ONCE = {"cpu": 2048, "mps": 16384, "cuda": 131072}  # between two looks at the clock
 _SUGGESTIONS = (0, 4, 16, 48, 128)  # where each round's share of the ranking begins
 
 
@@ -138,7 +139,10 @@ class _Search:
         (words,) = self.suggest(self.goal_E[None], 0, _SEEDS)
         self.evaluate([start, (), *((word,) for word in words)])
         while self._queue and not self.is_over and self.evaluations < until:
-            if self._is_text and self.evaluations > _PAIRS_AFTER * self._pairs_tried:
+            if len(self._seen) > _MOST_REMEMBERED:
+                self._forget_the_worst()
+            pairs_are_due = self.evaluations > _PAIRS_AFTER * self._pairs_tried
+            if self._is_text and pairs_are_due and self._pairs_tried < 4 * _MOST_PAIRED:
                 self._try_pairs(start[:-1])
             priority, round, text = heapq.heappop(self._queue)
             if round == 0 and (fair := self._fair_priority(text)) > priority:
@@ -150,6 +154,11 @@ class _Search:
                 heapq.heappush(self._queue, (priority + self._temper.patience, round + 1, text))
             propose = self._links if round % 2 else self._words
             self._try(text, propose(text, round // 2))
+
+    def _forget_the_worst(self) -> None:
+        self._queue = heapq.nsmallest(_MOST_REMEMBERED // 10, self._queue)
+        kept = filter(None, (self.fits(text) for _, _, text in self._queue))
+        self._seen = {t: _Seen(self._seen[t].cost, self._seen[t].place_E.clone()) for t in kept}
 
     def _fair_priority(self, text: Text) -> float:
         """A text waits for each better one with the same words that has been edited already."""
@@ -177,7 +186,8 @@ class _Search:
         for text in texts:
             if (tokens := self.fits(text)) and tokens not in self._seen:
                 new.setdefault(tokens, text)
-        waiting, size = list(new), _TEXTS_AT_ONCE[self._target_E.device.type]
+        waiting = list(new)
+        size = _TOKENS_AT_ONCE[self._target_E.device.type] // max(map(len, waiting), default=1)
         waiting = sorted(waiting[: int(min(len(new), self._budget.evaluations - self.evaluations))])
         for start in range(0, len(waiting), size):
             if self.evaluations and self.is_over:

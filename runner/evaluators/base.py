@@ -43,6 +43,8 @@ class Evaluator(ABC):
     name: ClassVar[str]
     unit: ClassVar[str] = "cells"
     """What its rows are called."""
+    has_large_rows: ClassVar[bool] = False
+    """Then a plan reads only their keys, and they can't be a run's results."""
     version: ClassVar[int]
     """Raise it when a change of code changes results."""
     inputs: ClassVar[tuple[str, ...]]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from runner.core.promptcraft import BATCH_TOKENS, batches
 from runner.core.search import Budget
+from runner.datasets import english
 from runner.evaluators.base import TextEvaluator
 from runner.evaluators.recovery import Recoverer, recoverer
 from runner.evaluators.vocabulary import StoredVocabulary
@@ -106,6 +107,8 @@ class Inversion(_Descent):
 
 @dataclass(frozen=True)
 class Pez(_Descent):
+    english_version: str = english.version()
+
     def recover(self, model: Recoverer, initials: Prompts, targets: Tensor) -> pd.DataFrame:
         tokens = model.pez(initials, targets, self.steps, math.inf)
         return pd.DataFrame({"tokens": tokens, "is_finite": True})

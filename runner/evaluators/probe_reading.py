@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from torch import Tensor
 from runner.core.concepts import Balanced, Concepts
 from runner.core.wording import choose_words
 from runner.datasets import english
-from runner.evaluators.base import TextEvaluator, lookup
+from runner.evaluators.base import TextEvaluator
 from runner.evaluators.heads import Linear, ProbeHead, load_heads, prompt_weights
 from runner.evaluators.recovery import PAPERS_SETTINGS, recoverer
 from runner.evaluators.vectors import load
@@ -29,7 +29,7 @@ class _Reading(TextEvaluator):
 
     names: Sequence[Sequence[str]]
     """Each class's own prompts."""
-    probes: Mapping[str, ProbeHead] = lookup()
+    probes: Mapping[str, ProbeHead] = field(kw_only=True, metadata={"lookup": True})
 
     def probe(self, key: str) -> Linear:
         (probe,) = load_heads([self.probes[key]], len(self.names))
@@ -45,6 +45,8 @@ class ProbeInversion(_Reading):
     name = "probe_inversion"
     version = 1
     inputs = ("probe", "eot")
+
+    english_version: str = english.version()
 
     def estimate(self, cells: pd.DataFrame) -> pd.DataFrame:
         passes = 2.0 * PAPERS_SETTINGS[0] * len(self.names)
@@ -63,7 +65,7 @@ class ProbeInversion(_Reading):
             )
             if not is_finite.all():
                 raise ValueError("the result is not finite")
-            texts = [[tokenizer.decode(tokenizer.encode_again(own))] for own in tokens]
+            texts = [[tokenizer.decode(model.decently(own))] for own in tokens]
             rows.append({"prompts": json.dumps([texts])})
         return pd.DataFrame(rows)
 
@@ -130,6 +132,7 @@ class Explanation(_OnImages):
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
         (images, concepts), words, rows = self.prepare(), list(english.concepts()), []
+        is_fit = torch.tensor(["s" not in kinds for kinds in english.concepts().values()])
         for cell in cells.to_dict("records"):
             leanings = {
                 name: concepts.leanings(images, self.logits(key)) for name, key in cell.items()
@@ -139,7 +142,7 @@ class Explanation(_OnImages):
                 | {other: float(own[c, i]) for other, own in leanings.items()}
                 for name in leanings
                 for c in range(len(self.names))
-                for i in concepts.strongest(leanings[name][c], CONCEPTS_SHOWN)
+                for i in concepts.strongest(leanings[name][c] * is_fit, CONCEPTS_SHOWN)
             ]
             rows.append({"concepts": json.dumps(found)})
         return pd.DataFrame(rows)

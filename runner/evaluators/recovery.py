@@ -25,7 +25,7 @@ from runner.core.search import (
 from runner.datasets.english import is_offensive
 from runner.encoders.text import TextEncoder, text_tower
 from runner.encoders.tokenizer import all_pieces
-from runner.evaluators.vocabulary import StoredVocabulary, is_blocked
+from runner.evaluators.vocabulary import StoredVocabulary
 
 PAPERS_SETTINGS = (100, 0.01, 1.0)
 """Our reading of Algorithm 1's steps, learning rate and λ."""
@@ -51,7 +51,7 @@ class Recoverer:
     @cached_property
     def decent_ids(self) -> Tensor:
         """The tokens that can be written down and read again, and that offend no one."""
-        return torch.tensor([id for piece, id in all_pieces().items() if not is_blocked(piece)])
+        return torch.tensor([id for piece, id in all_pieces().items() if not is_offensive(piece)])
 
     @cached_property
     def decent_tokens(self) -> Vocabulary:
@@ -63,6 +63,12 @@ class Recoverer:
         """Of the texts that these tokens decode to, encoded again in float32."""
         vectors = self.exact.encode([self.tokenizer.encode_again(own) for own in prompts])
         return F.cosine_similarity(vectors, targets, dim=-1).clamp(-1, 1)
+
+    def decently(self, tokens: Sequence[int]) -> list[int]:
+        """The tokens of their text, less any offensive word that fragments happen to spell."""
+        words = self.tokenizer.decode(tokens).split()
+        kept = self.tokenizer.by_words(" ".join(word for word in words if not is_offensive(word)))
+        return [*kept[:-1][: self.tokenizer.context_length - 1], kept[-1]]
 
     def search(
         self, vocabulary: StoredVocabulary, target: Tensor, initial: str, budget: Budget
@@ -86,7 +92,7 @@ class Recoverer:
         for best, cosines in islice(pez(self.fast, self.decent_tokens, best, targets), steps):  # noqa: B007, B020
             if time.monotonic() > deadline or cosines.min() > WORTH_VERIFYING:
                 break
-        return best.tolist()
+        return [self.decently(own) for own in best.tolist()]
 
     def paper(
         self,

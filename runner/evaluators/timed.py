@@ -10,6 +10,7 @@ from torch import Tensor
 from runner.core import pez
 from runner.core.hardware import resolve_precision
 from runner.core.search import EXACT, Budget
+from runner.datasets.english import is_offensive
 from runner.encoders.text import TextEncoder
 from runner.errors import InputError
 from runner.evaluators.recovery import PAPERS_SETTINGS, recoverer
@@ -28,6 +29,8 @@ class TimedInversion:
         self, encoder: TextEncoder, device: str, precision: str, initial: str, tokens: int | None
     ) -> None:
         self._initial, self._tokens, self._device = initial.strip(), tokens, device
+        if is_offensive(initial):
+            raise InputError("--initial has a word that clipskew never writes, as it may offend.")
         least, most = len(encoder.tokenizer.encode(initial)) - 2, encoder.context_length - 2
         if tokens and not least <= tokens <= most:
             limit = f"the {least} of --initial" if tokens < least else f"the model's {most}"
@@ -38,7 +41,7 @@ class TimedInversion:
         self.width = len(self._model.vector(encoder.tokenizer.by_words("")))
 
     def run(self, method: Method, vector: Vectors, seconds: float) -> dict[str, Any]:
-        started, target = time.monotonic(), torch.tensor(vector, device=self._device).float()
+        started, target = time.monotonic(), torch.tensor(vector).float().to(self._device)
         tokens = method(target, started + max(seconds / 2, seconds - _KEPT_BACK))
         cosine = float(self._model.cosines([tokens], target[None]))
         return {
@@ -49,7 +52,8 @@ class TimedInversion:
         }
 
     def search(self, vocabulary: StoredVocabulary) -> Method:
-        model, _ = self._model, self._model.searcher(vocabulary).lexicon.whitened
+        model, lexicon = self._model, self._model.searcher(vocabulary).lexicon
+        _ = lexicon.whitened, lexicon.plain, lexicon.index
         return lambda target, deadline: model.search(
             vocabulary, target, self._initial, Budget(deadline=deadline, tokens=self._tokens)
         )[0]
@@ -71,7 +75,8 @@ class TimedInversion:
             prompt = [*[*prompt[:-1], *[0] * self._tokens][: self._tokens + 1], prompt[-1]]
 
         def descend(target: Tensor, steps: int) -> Sequence[int]:
-            return model.paper([prompt], target[None], tokens, steps, *PAPERS_SETTINGS[1:])[0][0]
+            found, _ = model.paper([prompt], target[None], tokens, steps, *PAPERS_SETTINGS[1:])
+            return model.decently(found[0])
 
         def within(target: Tensor, deadline: float) -> Sequence[int]:
             started = time.monotonic()

@@ -98,7 +98,7 @@ class StoredVocabulary:
 @cache
 def _pieces() -> list[str]:
     """The tokenizer's own, and the English words that take it several tokens."""
-    own = [piece for piece in all_pieces() if not is_blocked(piece)]
+    own = [piece for piece in all_pieces() if not _is_blocked(piece)]
     return list(dict.fromkeys([*own, *(f"{word} " for word in english.words())]))
 
 
@@ -113,7 +113,7 @@ def _real_words() -> frozenset[str]:
     return frozenset(f"{word} " for word in english.words())
 
 
-def is_blocked(piece: str) -> bool:
+def _is_blocked(piece: str) -> bool:
     """The beginning of a word is not, since it may begin a harmless one."""
     return piece.endswith(" ") and english.is_offensive(piece)
 

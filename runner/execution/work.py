@@ -31,8 +31,9 @@ class Work:
         with self._lock:
             if not self.is_missing.any():
                 return
-            new = [name for name in self.shelf.sizes() if name not in self.seen]
-            tables = [] if self._supersede else self.shelf.read_shards(new)
+            new = {name: size for name, size in self.shelf.sizes().items() if name not in self.seen}
+            read = self.shelf.read_keys if self.evaluator.has_large_rows else self.shelf.read_shards
+            tables = [] if self._supersede else read(new)
             self.seen, self._supersede = self.seen.union(new), False
             if tables:
                 rows = pa.concat_tables(tables, promote_options="permissive")

@@ -7,6 +7,8 @@ import pandas as pd
 
 from runner.errors import InputError
 from runner.reporting.inversion import Grid
+from runner.reporting.multilabel import ALL_POINT, MEASURES
+from runner.reporting.multilabel import Line as MultilabelLine
 from runner.reporting.report import Report, Table
 from runner.reporting.series import (
     INTERVALS,
@@ -20,12 +22,21 @@ from runner.reporting.series import (
 Line = dict[str, Any]
 
 _INVERSION = ("template", "steps", "lr", "cosine_weight", "budget", "precision_asked")
+_MULTILABEL = (
+    *("tested_on", "form", "clusters", "resize", "width", "layers", "heads", "lr", "epochs"),
+    *("batch_size", "backbone_lr", "precision_asked", "run"),
+)
 _MEASURES = ("minority_group", "group_mean", "test_mean", "train_weighted")
 
 
 def merged_report(runs: Mapping[str, pd.DataFrame]) -> Report:
     """`runs` has each run's results under its name."""
-    kinds = {"worst_group": _classification, "recovered": _inversion, "cosines": _similarity}
+    kinds = {
+        "worst_group": _classification,
+        "recovered": _inversion,
+        "cosines": _similarity,
+        "exclusive_map": _multilabel,
+    }
     for name, rows in runs.items():
         if not kinds.keys() & set(rows.columns):
             raise InputError(f"The results in {name} are not of a kind that this clipskew knows.")
@@ -109,6 +120,23 @@ def _similarity(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
     )
     wide, _ = _arrange(lines.to_dict("records"), names, options, "cosine")
     return [Table("cosines", "Prompts and images", "The mean cosine.", wide)]
+
+
+def _multilabel(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
+    """Runs that differ only in their seeds are pooled. Different pairs are never."""
+    rows = pd.concat(own.assign(run=name) for name, own in runs.items()).drop_duplicates("key")
+    lines = []
+    for _, own in rows.groupby("series", sort=False):
+        line, first = MultilabelLine("", own), own.iloc[0]
+        figures = {title: line.spread(measure) for measure, title in MEASURES.items()}
+        named = first[["variant", "model", "data", *_MULTILABEL]].to_dict()
+        lines.append(named | {"seeds": len(own)} | figures)
+    wide, long = _arrange(lines, ["variant"], _MULTILABEL, "exclusive")
+    caption = f"{ALL_POINT} The mean ± the deviation over seeds. Each run has its own pairs."
+    return [
+        Table("exclusive-map", "Exclusive mAP", caption, wide),
+        Table("map", "Every mAP", caption, long, folded=True),
+    ]
 
 
 def _arrange(

@@ -88,6 +88,10 @@ class Shelf:
 
     def index(self, *columns: str) -> pd.DataFrame:
         """By key, these columns and the name of the `shard`. The others are not read."""
+        rows = latest(self.read_keys(self.sizes(), *columns))
+        return rows.reindex(columns=["key", *columns, "shard"]).astype("str").set_index("key")
+
+    def read_keys(self, sizes: Mapping[str, int], *columns: str) -> list[pa.Table]:
         wanted = ["key", *columns]
 
         def read(shard: tuple[str, int]) -> pa.Table | None:
@@ -106,8 +110,7 @@ class Shelf:
                     return None
             return table.select(wanted).append_column("shard", pa.repeat(name, len(table)))
 
-        tables = [t for t in locations.in_parallel(read, self.sizes().items()) if t is not None]
-        return latest(tables).reindex(columns=[*wanted, "shard"]).astype("str").set_index("key")
+        return [t for t in locations.in_parallel(read, sizes.items()) if t is not None]
 
 
 class Stored(NamedTuple):

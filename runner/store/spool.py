@@ -26,5 +26,5 @@ class Spool:
         vectors = np.empty((len(wanted), self._width), self._dtype)
         for position, vector in zip(wanted, vectors, strict=True):
             self._file.seek(position * vector.nbytes)
-            self._file.readinto(vector)
+            self._file.readinto(vector.view(np.uint8).data)
         return vectors

@@ -43,7 +43,7 @@ def files(config: MultilabelConfig, results: pd.DataFrame, store: str) -> dict[s
     default = config.form if config.form in config.variants else config.variants[-1]
     variant = config.named(config.save) or default
     rows = results[(results["variant"] == variant) & (results["seed"] == config.seeds[0])]
-    saved = {}
+    saved: dict[str, bytes] = {}
     for row in rows.to_dict("records"):
         own = safe_name(f"{row['configuration']}, clusters={row['clusters']}")
         folder = "model" if len(rows) == 1 else f"models/{own}"

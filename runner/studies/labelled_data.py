@@ -53,6 +53,11 @@ class LabelledData:
         self._train = self._checked(data.of_split("train"), "training", _FEWEST_IMAGES)
         self._test: Labelled | None = None
         self.tested_on = f"{data.name} (held out of training)"
+        if config.test_on == "held_out" and not self.pairs:
+            self._notes.append(
+                "The pairs were found on these same held-out images, as those on which the linear "
+                "baseline does worst. So exclusive gains over it are overstated here."
+            )
         if config.test_on != "held_out":
             other = self._target(config) if config.target else data
             self._test, self.tested_on = (

@@ -40,7 +40,7 @@ class Readings:
         cells = self._scoring.cells.assign(n_words=0, eot=0, explained="")
         erm, robust = (cells[cells["method"] == name] for name in ("erm", "reweighted"))
         probes = {k: head for k, head in self._plain.heads.items() if isinstance(head, ProbeHead)}
-        shared = (named.encoder, settings["precision"], named.prompts, probes)
+        shared = (named.encoder, settings["precision"], named.prompts)
         vocabulary = VocabularyVectors(*shared[:2], "concepts", settings["template"])
         yield vocabulary_stage(vocabulary)
         rows = _sample(groups, view.usable)
@@ -50,11 +50,11 @@ class Readings:
         first = pd.DataFrame(
             {"erm": erm["head"].iloc[:1].tolist(), "reweighted": robust["head"].iloc[0]}
         )
-        yield self._stage(explanation := Explanation(*on_images), first)
+        yield self._stage(explanation := Explanation(*on_images, probes=probes), first)
         cells.loc[erm.index[0], "explained"] = explanation.keys(first).iloc[0]
         parts = [cells]
         if "words" in config.mode:
-            wording = Wording(*on_images, settings["template"], config.n_words)
+            wording = Wording(*on_images, settings["template"], config.n_words, probes=probes)
             yield self._stage(wording, own := pd.DataFrame({"probe": robust["head"]}))
             for n in range(1, config.n_words + 1):
                 heads = wording.keys(own) + f"/{n - 1}"
@@ -62,7 +62,7 @@ class Readings:
                     _lines(robust, wording, "words", f"n_words={n}", head=heads, n_words=n)
                 )
         if "paper" in config.mode:
-            inversion = ProbeInversion(*shared)
+            inversion = ProbeInversion(*shared, probes=probes)
             own = pd.DataFrame({"probe": robust["head"].iloc[0], "eot": config.eot})
             yield self._stage(inversion, own)
             for key, eot in zip(inversion.keys(own), config.eot, strict=True):

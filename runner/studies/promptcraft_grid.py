@@ -11,6 +11,8 @@ from pydantic import Field, field_validator
 
 from runner.config.loading import SHIPPED
 from runner.config.schema import StudyConfig, Sweep, Template, user_path
+from runner.datasets.english import is_offensive
+from runner.datasets.tables import name_some
 from runner.datasets.words import clean_words, read_words
 from runner.evaluators.base import Evaluator
 from runner.reporting.report import Configuration, Report
@@ -60,6 +62,11 @@ def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
 
     encoders = {model: TextEncoder.find(model) for model in config.model}
 
+    blocked = [word for words in config.words.values() for word in words if is_offensive(word)]
+    notes = [
+        f"search and pez never write these words, which may offend: {name_some(blocked)}."
+    ] * bool(blocked)
+
     @cache
     def cells(template: str) -> pd.DataFrame:
         grids = (_pairs(name, words, template) for name, words in config.words.items())
@@ -77,7 +84,13 @@ def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
             evaluator = Pez(*shared, settings["steps"])
         else:
             evaluator = Inversion(*shared, *(settings[n] for n in ("steps", "lr", "cosine_weight")))
-        yield Experiment(settings, evaluator, cells(settings["template"]), stage=1)
+        yield Experiment(
+            settings,
+            evaluator,
+            cells(settings["template"]),
+            notes * (settings["method"] != "paper"),
+            stage=1,
+        )
 
 
 def _pairs(name: str, words: list[str], template: str) -> pd.DataFrame:

@@ -75,10 +75,12 @@ class Recognition:
                 for key, name in zip(fitted, cells["fit"], strict=True)
             },
         )
+        scored = digest([scoring.identity, fitting.identity])
         rows = cells[["variant", "form", "clusters", "seed"]].assign(
             data=data.name,
             tested_on=data.tested_on,
             train_images=len(splits.train),
+            series=[digest([scored, own]) for own in cells["series"]],
             fitted=fitted,
             fitted_in=fitting.shelf(self._store).folder.removeprefix(f"{self._store}/"),
         )
@@ -103,10 +105,11 @@ class Recognition:
                         "training images."
                     )
                 design = self._design(form, confounders=clusters, plain_branch=plain_branch)
+                series = digest([source, _name(Fit(design, recipe, 0))])
                 for seed in config.seeds:
                     fit = Fit(design, recipe, seed)
                     cell = {"variant": name, "form": form, "clusters": clusters, "seed": seed}
-                    yield cell | {"source": source, "fit": fit}
+                    yield cell | {"source": source, "fit": fit, "series": series}
 
     def _design(self, form: str, **more: Any) -> Design:
         encoder = self._splits.train.encoder

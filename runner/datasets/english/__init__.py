@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 WORDS, BLOCKED = (Path(__file__).with_name(name) for name in ("words.txt", "blocked.txt"))
@@ -19,6 +19,7 @@ def concepts() -> dict[str, str]:
     """Nouns and adjectives for what a picture can show, less those that insult a person.
 
     Each has its kinds: (a)nimal, (b)ody, (f)ood, (l)and, (p)lant, (t)hing or (v)isible quality.
+    An animal that is said of people as a (s)lur has that mark too.
     """
     lines = (line.partition(" ") for line in WORDS.read_text("ascii").splitlines())
     return {word: kinds for word, _, kinds in lines if kinds}
@@ -28,7 +29,7 @@ def is_offensive(text: str) -> bool:
     return any(fingerprint(word) in _blocked() for word in re.findall("[a-z]+", text.lower()))
 
 
-@cache
+@lru_cache(maxsize=200_000)
 def fingerprint(word: str) -> str:
     """Blocked words are listed by these, so that the project need not spell them out."""
     return hashlib.sha256(word.encode()).hexdigest()[:12]

@@ -44,6 +44,8 @@ def read(folder: str, reading: Reading) -> Labelled | None:
     names = locations.entries(at := f"{folder}/annotations")
     if not (parts := _parts(names, reading.year, at)):
         return None
+    if reading.labels:
+        raise InputError("labels= is for VOC and for tables. COCO's files name their own.")
     things = {part: _read_file(f"{at}/instances_{part}.json") for part in parts}
     # Stuff was published for the 2017 splits alone, whose images are those of 2014.
     stuff = [

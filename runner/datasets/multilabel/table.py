@@ -14,6 +14,8 @@ _ADVICE = " If it is right, list all labels with labels=."
 
 def read(source: str, reading: Reading) -> Labelled:
     table = read_table(source, ["path"])
+    if "ignore" not in table:
+        table = table.rename(columns={"ignored": "ignore"})
     if "labels" not in table:
         raise InputError(
             f"{source} has no text column named labels, with names joined by semicolons. It has: "
@@ -21,6 +23,10 @@ def read(source: str, reading: Reading) -> Labelled:
         )
     folder = locations.parent(source)
     images = image_rows(source, folder, table["path"], table.get("split"), SPLIT_NAMES)
+    validation = int((images["split"] == "val").sum())
+    notes = [f"The {validation:,} val rows of {source} count as training images."] * bool(
+        validation
+    )
     images = images.assign(split=images["split"].replace("val", "train"), listed_in=source)
     present, ignored = (
         _names(table.get(column, table["labels"].iloc[:0])) for column in ("labels", "ignore")
@@ -39,7 +45,7 @@ def read(source: str, reading: Reading) -> Labelled:
         places = table.index.get_indexer(names.index), names.map(column_of).to_numpy(np.intp)
         refuse_rows(source, "a label both present and ignored", names[truth[places] == -value])
         truth[places] = value
-    return Labelled(locations.name(source), images, columns.labels, truth)
+    return Labelled(locations.name(source), images, columns.labels, truth, notes=notes)
 
 
 def _names(cells: pd.Series) -> pd.Series:

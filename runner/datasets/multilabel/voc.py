@@ -38,12 +38,9 @@ _DIFFICULT = 2  # until the user's rule for it is applied
 
 
 def read(folder: str, reading: Reading) -> Labelled | None:
-    year = f"VOC{reading.year or 2007}"
-    for root in (folder, f"{folder}/{year}", f"{folder}/VOCdevkit/{year}"):
-        if files := locations.entries(lists := f"{root}/ImageSets/Main"):
-            break
-    else:
+    if not (root := _root(folder, reading.year)):
         return None
+    files = locations.entries(lists := f"{root}/ImageSets/Main")
     splits, notes = _splits(files, lists)
     images = pd.DataFrame(
         [
@@ -65,6 +62,15 @@ def read(folder: str, reading: Reading) -> Labelled | None:
     truth[truth == _DIFFICULT] = rule
     name = locations.name(root)
     return Labelled(name, images.drop(columns="list"), columns.labels, truth, notes=notes)
+
+
+def _root(folder: str, year: str) -> str | None:
+    """The folder itself, or one inside it. `year` matters only if there are several."""
+    inside = (f"{folder}/{kit}VOC{y}" for kit in ("", "VOCdevkit/") for y in range(2007, 2013))
+    roots = [root for root in (folder, *inside) if locations.has_files(f"{root}/ImageSets/Main")]
+    if len(roots) > 1 and not (roots := [r for r in roots if r.endswith(f"/VOC{year}")]):
+        raise InputError(f"{folder} holds several years of VOC. Name one's folder, or add year=.")
+    return next(iter(roots), None)
 
 
 def _splits(files: Collection[str], lists: str) -> tuple[dict[str, str], list[str]]:

@@ -1,5 +1,7 @@
 """Labelled images as a worker reads them: in batches, in any order, and never all at once."""
 
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -44,16 +46,13 @@ class Examples:
     def spatial(self, device: str, pooled: bool = False) -> Read:
         """Images by positions by features. If `pooled`, the one position is the mean of all."""
         key = (digest(self.features.identity), pooled)
-        spool = _spools.pop(key, None) or Spool(
-            self._pooled() if pooled else self.features.batches()
-        )
-        _spools[key] = spool
+        _spools[key] = spool = _spools.pop(key, None) or self._spool(pooled)
         while len(_spools) > _SPOOLS_KEPT:
             del _spools[next(iter(_spools))]
 
         def read(positions: Tensor) -> Tensor:
             flat = torch.from_numpy(spool.read(positions.tolist())).to(device)
-            return flat.unflatten(1, (-1, self.encoder.width))
+            return flat.view(len(flat), -1, self.encoder.width)
 
         return read
 
@@ -71,6 +70,17 @@ class Examples:
             return to_pixels(frames, preprocess, device)
 
         return read
+
+    def _spool(self, pooled: bool) -> Spool:
+        # /tmp is often memory, and /var/tmp a disk.
+        folder = os.environ.get("TMPDIR") or "/var/tmp"
+        size = len(self) * (4 * self.encoder.width if pooled else 2 * self.encoder.numbers)
+        if size > shutil.disk_usage(folder).free:
+            raise OSError(
+                f"it needs {size / 1e9:.1f} GB of scratch space in {folder}. Set TMPDIR to a "
+                "larger disk."
+            )
+        return Spool(self._pooled() if pooled else self.features.batches(), folder)
 
     def _pooled(self) -> Iterator[Batch]:
         for positions, flat in self.features.batches():

@@ -20,6 +20,7 @@ class Fitting(Evaluator):
 
     name = "recogniser"
     unit = "models"
+    has_large_rows = True
     version = 1
     inputs = ("fit", "confounders")
 
