@@ -20,7 +20,7 @@ from runner.datasets.english import BLOCKED, WORDS, fingerprint
 
 SCOWL, WORDNET = Path("/usr/share/dict/scowl"), Path("/usr/share/wordnet")
 PARTS = ("noun", "adj", "verb", "adv")
-EVERYDAY, KNOWN, RARE = 35, 50, 60  # SCOWL's sizes
+EVERYDAY, KNOWN, RARE, SPECIALIST = 35, 50, 60, 70  # SCOWL's sizes
 
 
 def _words(text: str) -> set[str]:
@@ -29,15 +29,15 @@ def _words(text: str) -> set[str]:
 
 # WordNet's numbers for kinds of noun, for usage notes, and for kinds of person.
 ADJECTIVE, ATTRIBUTE, PERSON, NATURAL = 0, 7, 18, {5, 13, 17, 20}  # animals, food, land, plants
-ANIMAL = 5
-KINDS = {5: "a", 8: "b", 13: "f", 17: "l", 20: "p"}
+ANIMAL, KINDS = 5, {8: "body", 13: "food", 17: "land", 20: "plant"}
+ANIMALS = ("bird", "mammal", "fish", "reptile", "amphibian", "invertebrate")
 CONCRETE = NATURAL | {6, 8, 15, 19, 25, 27}
 SLUR_OR_OBSCENITY, DISPARAGEMENT = {"06718862", "07124340"}, "06717170"
 UNWELCOME = {"unwelcome_person", "bad_person", "simpleton", "unfortunate", "nonworker", "slave"}
 VISIBLE = re.compile(
     r"\bcolou?r|\bhair|\bfur\b|\bshape|\bsurface|\btexture|\bstripes|\bspots|\bof light\b|"
-    r"\b(red|yellow|green|blue|brown|black|white|gr[ae]y)(d?ish)?\b|covered (with|in)|abounding|"
-    r"\b(adult|young|youthful) (person|male|female|woman)|\bfemale child"
+    r"\b(red|yellow|green|blue|brown|black|white|gr[ae]y)(d?ish)?\b|covered (with|in)|"
+    r"\b(adult|young|youthful) (person|female|woman)|\bfemale child"
 )
 INSULTING = re.compile(
     r"offensive|derogat|disparag|pejorat|vulgar|obscen|slang|contempt|insult|sexual|prostitut|"
@@ -165,13 +165,16 @@ def is_concept(word: str) -> bool:
 
 
 def kinds(word: str) -> str:
-    """A letter for each kind of concept that one of the word's senses is."""
+    """Each kind of concept that one of the word's senses is."""
     senses = [own for own in senses_of()[word] if own.part in PARTS[:2]]
-    if any(own.kind == ANIMAL and is_a(own, SENSITIVE) for own in senses) and word != "man":
-        return "as"
-    found = {KINDS.get(own.kind, "t") for own in senses if own.kind in CONCRETE}
+    animals = [own for own in senses if own.kind == ANIMAL]
+    if word != "man" and any(is_a(own, SENSITIVE) for own in animals):
+        senses, found = animals, {"sensitive"}
+    else:
+        found = {KINDS.get(own.kind, "thing") for own in senses if own.kind in CONCRETE - {ANIMAL}}
+    found |= {next((k for k in ANIMALS if is_a(own, {k})), "animal") for own in animals[:1]}
     looks = (own for own in senses if own.kind in (ADJECTIVE, ATTRIBUTE, PERSON))
-    return "".join(sorted(found | {"v" for own in looks if VISIBLE.search(own.gloss)}))
+    return " ".join(sorted(found | {"look" for own in looks if VISIBLE.search(own.gloss)}))
 
 
 def scowl(most: int) -> set[str]:
@@ -206,8 +209,11 @@ def main(profanity: str, *more: str) -> None:
     things |= {part for name in compounds for part in name.split("_") if part.isalpha()}
     newer = {w for w in rare - senses.keys() if not re.search("(s|ed|ing|ly|er|est|ic|al)$", w)}
     kept = sorted(scowl(EVERYDAY) | (known & senses.keys()) | things | newer)
+    familiar = known | {
+        w for w in scowl(SPECIALIST) & senses.keys() if senses[w][0].kind in (ANIMAL, 13)
+    }
     lines = (
-        f"{word} {kinds(word)}".strip() if word in known and is_concept(word) else word
+        f"{word} {kinds(word)}".strip() if word in familiar and is_concept(word) else word
         for word in kept
         if fingerprint(word) not in blocked
     )

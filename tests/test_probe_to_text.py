@@ -63,7 +63,7 @@ def test_waterbirds_in_a_few_words_that_stock_open_clip_can_use(real_data, tmp_p
     assert list(prompts) == ["landbird", "waterbird"]
     for own in prompts.values():
         kinds = [english.concepts()[prompt.removeprefix("a photo of a ")] for prompt in own]
-        assert 1 <= len(own) <= 4 and all("a" in kind for kind in kinds)
+        assert 1 <= len(own) <= 4 and all("bird" in kind for kind in kinds)
 
     model = open_clip.create_model("RN50-quickgelu", "openai").eval().requires_grad_(False)
     table = pd.read_csv(folder / "metadata.csv")

@@ -188,7 +188,7 @@ def test_offensive_words_are_in_no_vocabulary_and_are_never_written(invert):
     rude = "".join(reversed("tihs"))
     assert english.is_offensive(f"Oh, {rude.title()}!") and not english.is_offensive("a cockatoo")
     assert not any(map(english.is_offensive, ["rice paddy", "sperm whale", "mickey mouse"]))
-    assert all("s" in english.concepts()[animal] for animal in ("gorilla", "chimp", "pig"))
+    assert all("sensitive" in english.concepts()[animal] for animal in ("gorilla", "chimp", "pig"))
     assert "never writes" in invert("--text", "a", "--initial", f"a {rude}", status=2)
     assert {"swan", "forest", "bald"} <= english.concepts().keys()
     assert not {"javascript", "icans", "idiotic"} & english.concepts().keys()

@@ -13,7 +13,8 @@ from runner.core.lexicon import Whitening
 from runner.core.probes import balancing_weights
 
 MOST_CANDIDATES = 64
-_ANCHORS, _LEAST_LIKENESS, _LEAST_SHARE = 5, 0.1, 0.35
+_ANCHORS, _LEAST_LIKENESS = 5, 0.05
+_LEAST_SHARE = 0.3  # of the anchors' aptness, and of their contrast
 _SYNONYMS_ABOVE = 0.45
 
 
@@ -66,15 +67,18 @@ class Concepts:
         aptness_CV = sum(
             F.layer_norm(own * 1e3, own.shape[1:]) for own in (likeness_CV, match_CV, contrast_CV)
         )
-        return [self._like_the_best(own) for own in torch.where(contrast_CV > 0, aptness_CV, -1e3)]
+        aptness_CV = torch.where(contrast_CV > 0, aptness_CV, -1e3)
+        return [self._like_the_best(*own) for own in zip(aptness_CV, contrast_CV, strict=True)]
 
-    def _like_the_best(self, aptness_V: Tensor) -> Tensor:
+    def _like_the_best(self, aptness_V: Tensor, contrast_V: Tensor) -> Tensor:
         best = aptness_V.topk(_ANCHORS)
         kind_V = self._kinds_KV[(self._kinds_KV[:, best.indices] * best.values).sum(1).argmax()]
         aptness_V, order_V = aptness_V.where(kind_V, -1e3).sort(descending=True, stable=True)
-        meant_E = F.normalize(aptness_V[:_ANCHORS] @ self._meanings_VE[order_V[:_ANCHORS]], dim=0)
+        anchors, shares = order_V[:_ANCHORS], aptness_V[:_ANCHORS].clamp(min=1e-6)
+        meant_E = F.normalize(shares @ self._meanings_VE[anchors], dim=0)
         is_like_V = self._meanings_VE[order_V] @ meant_E > _LEAST_LIKENESS
-        is_kept_V = is_like_V & (aptness_V > _LEAST_SHARE * aptness_V[0])
+        is_telling_V = contrast_V[order_V] > _LEAST_SHARE * contrast_V[anchors].mean()
+        is_kept_V = is_like_V & is_telling_V & (aptness_V > _LEAST_SHARE * shares.mean())
         is_kept_V[0] = True
         return order_V[is_kept_V][:MOST_CANDIDATES]
 

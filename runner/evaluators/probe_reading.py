@@ -87,7 +87,7 @@ class _OnImages(_Reading):
 
     def prepare(self) -> tuple[Balanced, Concepts]:
         kinds = english.concepts().values()
-        table = [[kind in own for own in kinds] for kind in sorted(set("".join(kinds)))]
+        table = [[kind in own for own in kinds] for kind in sorted(set().union(*kinds))]
         images = Balanced(load(self.features, "cpu"), *torch.tensor(self.labels))
         return images, Concepts(self.vocabulary.read()[0], torch.tensor(table))
 
@@ -132,7 +132,7 @@ class Explanation(_OnImages):
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
         (images, concepts), words, rows = self.prepare(), list(english.concepts()), []
-        is_fit = torch.tensor(["s" not in kinds for kinds in english.concepts().values()])
+        is_fit = torch.tensor(["sensitive" not in kinds for kinds in english.concepts().values()])
         for cell in cells.to_dict("records"):
             leanings = {
                 name: concepts.leanings(images, self.logits(key)) for name, key in cell.items()

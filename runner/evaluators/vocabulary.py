@@ -42,7 +42,7 @@ class VocabularyVectors(TextEvaluator):
 
     def estimate(self, cells: pd.DataFrame) -> pd.DataFrame:
         self.encoder.tokenizer.encode(self.template.replace("{}", "x " * 8))  # is there room?
-        entries = {"pieces": 92_000, "concepts": 7_300}[self.kind] / PARTS
+        entries = {"pieces": 93_000, "concepts": 8_500}[self.kind] / PARTS
         flops = entries * self.encoder.shape.forward_flops(2) * 1.5
         return pd.DataFrame({"batch": 0, "flops": flops}, cells.index)
 

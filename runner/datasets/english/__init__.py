@@ -15,14 +15,14 @@ def words() -> list[str]:
 
 
 @cache
-def concepts() -> dict[str, str]:
+def concepts() -> dict[str, list[str]]:
     """Nouns and adjectives for what a picture can show, less those that insult a person.
 
-    Each has its kinds: (a)nimal, (b)ody, (f)ood, (l)and, (p)lant, (t)hing or (v)isible quality.
-    An animal that is said of people as a (s)lur has that mark too.
+    Each has its kinds, such as bird, food, thing or look. An animal whose name is used as a slur is
+    also `sensitive`.
     """
-    lines = (line.partition(" ") for line in WORDS.read_text("ascii").splitlines())
-    return {word: kinds for word, _, kinds in lines if kinds}
+    lines = map(str.split, WORDS.read_text("ascii").splitlines())
+    return {word: kinds for word, *kinds in lines if kinds}
 
 
 def is_offensive(text: str) -> bool:
