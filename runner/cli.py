@@ -1,26 +1,15 @@
 """The `clipskew` command and the job scripts. Heavy imports wait until a command needs them."""
 
-import io
 import json
-import logging
 import os
-import signal
 import socket
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from runner.errors import InputError, RunError
-
-if TYPE_CHECKING:
-    from runner.execution.session import Session
-    from runner.execution.work import Work
-    from runner.publishing import Finished
-    from runner.reporting.report import Report
+from runner.console import exit_statuses, print_plan, print_report, print_result
+from runner.errors import InputError
 
 app = typer.Typer(
     help="Find, explain and remove the shortcuts that frozen CLIP models take.",
@@ -60,8 +49,6 @@ SkipUnreadable = Annotated[
 ]
 Kind = Annotated[str | None, typer.Option(help="Only features, results, runs or scratch.")]
 Model = Annotated[str | None, typer.Option(help="Only this model's.")]
-
-MAX_LINES = 40
 
 
 @app.command()
@@ -109,7 +96,7 @@ def embed(
     from runner.config.images import ImageConfig
     from runner.config.loading import build_config
 
-    with _exit_statuses():
+    with exit_statuses():
         print(export.embed(build_config(ImageConfig, {}, settings), out))
 
 
@@ -136,7 +123,7 @@ def invert(
     from runner.config.loading import build_config
     from runner.invert import InvertConfig, invert
 
-    with _exit_statuses():
+    with exit_statuses():
         for found in invert(build_config(InvertConfig, {}, settings)):
             verdict = "exact" if found["exact"] else "not exact"
             line = f"{found['text']}\t{verdict}, cosine {found['cosine']:.5f}"
@@ -156,7 +143,7 @@ def predict(
     """Apply a saved multi-label model to new images."""
     from runner.predict import predict
 
-    with _exit_statuses():
+    with exit_statuses():
         print(predict(folder, data, out, device, skip_unreadable))
 
 
@@ -168,8 +155,8 @@ def report(
     """Merge runs into one table of method by model by data."""
     from runner.merge import merge
 
-    with _exit_statuses():
-        _print_report(*merge(runs, out))
+    with exit_statuses():
+        print_report(*merge(runs, out))
 
 
 @data_app.command()
@@ -184,7 +171,7 @@ def check(
     from runner.datasets.check import describe
     from runner.datasets.readers import read_manifest
 
-    with _exit_statuses():
+    with exit_statuses():
         print(
             describe(
                 read_manifest(build_config(ImageConfig, {}, {"data": data}).data), label, group
@@ -203,7 +190,7 @@ def download(
     from runner.datasets.download import download
     from runner.store.places import lasting_folder, local_part, store_location
 
-    with _exit_statuses():
+    with exit_statuses():
         if out and "://" in out:
             raise InputError("--out must be a local folder. Copy the data to S3 from there.")
         folder = (
@@ -218,7 +205,7 @@ def list_store(kind: Kind = None, model: Model = None) -> None:
     from runner.store.inventory import as_text, choose, inventory
     from runner.store.places import store_location
 
-    with _exit_statuses():
+    with exit_statuses():
         print(store := store_location())
         print(as_text(choose(inventory(store), [], kind, model)))
 
@@ -233,8 +220,8 @@ def rebuild(
     """Make a past run's report and MLflow record again. It needs neither data nor compute."""
     from runner.rebuild import rebuild
 
-    with _exit_statuses():
-        _print_result(rebuild(run, out))
+    with exit_statuses():
+        print_result(rebuild(run, out))
 
 
 @store_app.command()
@@ -251,7 +238,7 @@ def remove(
     from runner.store.inventory import as_text, choose, inventory
     from runner.store.places import store_location
 
-    with _exit_statuses():
+    with exit_statuses():
         if not (ids or kind or model):
             raise InputError(
                 "Say what to remove: ids from `clipskew store list`, --kind or --model."
@@ -271,7 +258,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     from runner.store.places import store_location
     from runner.tracking import server
 
-    with _exit_statuses():
+    with exit_statuses():
         store = store_location()
         uri = server.tracking_uri(store)
         if uri.startswith("http"):
@@ -320,74 +307,9 @@ def _run(
     from runner import pipeline
     from runner.studies import resolve
 
-    with _exit_statuses():
+    with exit_statuses():
         request = resolve(source, overrides, only=only)
         if dry_run:
-            _print_plan(*pipeline.dry_run(request, recompute))
+            print_plan(*pipeline.dry_run(request, recompute))
         else:
-            _print_result(pipeline.execute(request, out, recompute))
-
-
-class _Stderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up at each line, since the progress bar replaces the stream while it is shown.
-        print(record.getMessage(), file=sys.stderr, flush=True)
-
-
-def _interrupt_once(*_: object) -> None:
-    """Slurm, Kubernetes and `ray job stop` end a job with SIGTERM, and may send several."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise KeyboardInterrupt
-
-
-@contextmanager
-def _exit_statuses() -> Iterator[None]:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8
-    log = logging.getLogger("runner")
-    log.handlers, log.propagate = [_Stderr()], False
-    log.setLevel(logging.INFO)
-    previous = signal.signal(signal.SIGTERM, _interrupt_once)
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except (InputError, RunError, OSError) as error:
-        log.error("Error: %s", error)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-    except KeyboardInterrupt:
-        log.error("Interrupted. Finished shards are stored, and the same command resumes.")
-        raise typer.Exit(1) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-def _print_plan(works: Sequence["Work"], session: "Session") -> None:
-    """A line for each cell, so that it can be searched, and then the totals."""
-    from runner.execution.work import count_by_unit
-
-    for work in works:
-        for cell, missing in zip(work.describe(work.cells), work.is_missing, strict=True):
-            print("compute" if missing else "reuse  ", cell)
-    for note in dict.fromkeys(note for work in works for note in work.notes):
-        print(note)
-    if images := session.images_embedded + session.images_reused:
-        print(
-            f"{images} images: {session.images_embedded} to read, {session.images_reused} to reuse."
-        )
-    for unit, (to_compute, to_reuse) in count_by_unit(works).items():
-        print(f"{to_compute + to_reuse} {unit}: {to_compute} to compute, {to_reuse} to reuse.")
-
-
-def _print_report(report: "Report", folder: str) -> None:
-    headline = report.tables[0].rows
-    print(headline.to_string(index=False, float_format="{:.3f}".format, max_rows=MAX_LINES))
-    for note in report.notes:
-        print(note)
-    print(f"Report: {folder}/report.html")
-
-
-def _print_result(finished: "Finished") -> None:
-    _print_report(finished.report, finished.summary["out"])
-    if run_id := finished.summary["mlflow_run_id"]:
-        print(f"MLflow: run {run_id}; see it with `clipskew ui`")
+            print_result(pipeline.execute(request, out, recompute))

@@ -46,7 +46,10 @@ def test_a_probe_leans_on_a_concept_only_if_it_does_within_a_class():
         + 3 * torch.eye(16)[15]
     )
     vectors = torch.cat([torch.eye(16), -torch.eye(16)])
-    images, concepts = Balanced(x, y, 2 * y + place), Concepts(vectors, torch.ones(1, 32).bool())
+    images, concepts = (
+        Balanced(x, y, 2 * y + place),
+        Concepts(vectors, torch.zeros(32), torch.ones(1, 32).bool()),
+    )
     skewed, fair = (
         concepts.leanings(images, F.pad((x[:, 0] + share * x[:, 1])[:, None], (1, 0)))
         for share in (1, 0)
@@ -82,7 +85,7 @@ def test_waterbirds_in_a_few_words_that_stock_open_clip_can_use(real_data, tmp_p
     assert words["worst_group"] == pytest.approx(worst(prompts.values()), abs=0.004)
     assert (
         words["worst_group"]
-        > 0.78
+        > 0.804
         > 0.4
         > rows.query("method == 'zero_shot'")["worst_group"].item()
     )
@@ -92,7 +95,9 @@ def test_waterbirds_in_a_few_words_that_stock_open_clip_can_use(real_data, tmp_p
     assert again["worst_group"].item() == pytest.approx(words["worst_group"], abs=0.002)
 
     leaned_on = pd.read_csv(tmp_path / "out/tables/concepts.csv")
-    scenery = leaned_on[leaned_on["concept"].isin(["forested", "woodland", "seascape", "harbor"])]
+    scenery = leaned_on[
+        leaned_on["concept"].isin(["forest", "woodland", "seascape", "harbor", "shore"])
+    ]
     assert scenery["class"].nunique() == 2 and scenery["dropped"].all()
 
 

@@ -15,7 +15,7 @@ from runner.core.probes import balancing_weights
 MOST_CANDIDATES = 64
 _ANCHORS, _LEAST_LIKENESS = 5, 0.05
 _LEAST_SHARE = 0.3  # of the anchors' aptness, and of their contrast
-_SYNONYMS_ABOVE = 0.45
+_SYNONYMS_ABOVE, _DISLIKE_OF_RARITY = 0.45, 0.025
 
 
 class Balanced:
@@ -50,7 +50,8 @@ class Balanced:
 
 
 class Concepts:
-    def __init__(self, vectors_VE: Tensor, kinds_KV: Tensor) -> None:
+    def __init__(self, vectors_VE: Tensor, rarities_V: Tensor, kinds_KV: Tensor) -> None:
+        self._plainness_V = (-_DISLIKE_OF_RARITY * rarities_V.float()).exp()
         self.vectors_VE, self._kinds_KV = F.normalize(vectors_VE.float()), kinds_KV
         self._whitening = Whitening(vectors_VE)
         self._meanings_VE = self._whitening(vectors_VE)
@@ -93,8 +94,8 @@ class Concepts:
         return covariances_CV / images.spread(distinctive_VE)
 
     def strongest(self, strengths_V: Tensor, count: int) -> list[int]:
-        """Without near synonyms."""
-        chosen: list[int] = []
+        """Without near synonyms, and with a common word before a rare one that is little stronger."""
+        chosen, strengths_V = list[int](), strengths_V * self._plainness_V
         while len(chosen) < count and strengths_V.max() > 0:
             chosen.append(best := int(strengths_V.argmax()))
             is_new_V = self._meanings_VE @ self._meanings_VE[best] < _SYNONYMS_ABOVE

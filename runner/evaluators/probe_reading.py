@@ -89,7 +89,7 @@ class _OnImages(_Reading):
         kinds = english.concepts().values()
         table = [[kind in own for own in kinds] for kind in sorted(set().union(*kinds))]
         images = Balanced(load(self.features, "cpu"), *torch.tensor(self.labels))
-        return images, Concepts(self.vocabulary.read()[0], torch.tensor(table))
+        return images, Concepts(*self.vocabulary.read(), torch.tensor(table))
 
     def logits(self, key: str) -> Tensor:
         probe = self.probe(key)

@@ -89,7 +89,8 @@ class Recoverer:
         self, prompts: Sequence[Sequence[int]], targets: Tensor, steps: int | None, deadline: float
     ) -> list[list[int]]:
         best = torch.tensor(prompts, device=self._device)
-        for best, cosines in islice(pez(self.fast, self.decent_tokens, best, targets), steps):  # noqa: B007, B020
+        for step in islice(pez(self.fast, self.decent_tokens, best, targets), steps):
+            best, cosines = step
             if time.monotonic() > deadline or cosines.min() > WORTH_VERIFYING:
                 break
         return [self.decently(own) for own in best.tolist()]

@@ -58,7 +58,8 @@ class VocabularyVectors(TextEvaluator):
             else:
                 prompts = [tokenizer.by_words(self.template.replace("{}", word)) for word in some]
             vectors = torch.nn.functional.normalize(tower.encode_sharing(prompts)).half().cpu()
-            rarities = np.array([_rarity(piece) for piece in some], np.float16)
+            pieces = some if self.kind == "pieces" else [f"{word} " for word in some]
+            rarities = np.array(list(map(_rarity, pieces)), np.float16)
             arrays = {"vectors": vectors.numpy().tobytes(), "rarities": rarities.tobytes()}
             rows.append(arrays | {"sum": float(vectors.float().sum())})  # not finite if it failed
         return pd.DataFrame(rows)

@@ -7,8 +7,9 @@ import pandas as pd
 
 from runner.errors import InputError
 from runner.reporting.inversion import Grid
-from runner.reporting.multilabel import ALL_POINT, MEASURES
-from runner.reporting.multilabel import Line as MultilabelLine
+from runner.reporting.multilabel import ALL_POINT
+from runner.reporting.multilabel_lines import MEASURES
+from runner.reporting.multilabel_lines import Line as MultilabelLine
 from runner.reporting.report import Report, Table
 from runner.reporting.series import (
     INTERVALS,

@@ -31,7 +31,7 @@ def report(config: MultilabelConfig, results: pd.DataFrame) -> Report:
 
 
 def configurations(config: MultilabelConfig, results: pd.DataFrame) -> list[Configuration]:
-    from runner.reporting.multilabel import lines_of
+    from runner.reporting.multilabel_lines import lines_of
 
     return [line.configuration(config.swept()) for line in lines_of(results)]
 

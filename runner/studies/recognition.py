@@ -70,8 +70,7 @@ class Recognition:
             Pairing(found, data.pairs, config.most_pairs, config.least_images),
             fitting.rows(self._store, cells),
             {
-                key: fits[name].flops(splits.test)
-                / (3 * fits[name].recipe.epochs * len(splits.test))
+                key: fits[name].forward_flops(splits.test.encoder)
                 for key, name in zip(fitted, cells["fit"], strict=True)
             },
         )

@@ -88,7 +88,9 @@ class Fit:
             train(network.head, network.backbone, read, truth, self.recipe, self.seed, precision)
         return network
 
+    def forward_flops(self, encoder: ImageEncoder) -> float:
+        """For one image. Small products run at about half the rate by which shards are sized."""
+        return 2 * (self.design.flops + encoder.flops * bool(self.recipe.backbone_lr))
+
     def flops(self, examples: Examples) -> float:
-        """Small products run at about half the rate by which shards are sized."""
-        backbone = examples.encoder.flops * bool(self.recipe.backbone_lr)
-        return 6.0 * (self.design.flops + backbone) * len(examples) * self.recipe.epochs
+        return 3 * self.forward_flops(examples.encoder) * len(examples) * self.recipe.epochs
