@@ -18,6 +18,7 @@ from runner import locations
 from runner.provenance import commit
 from tests.composed import compose
 from tests.conftest import CLIPSKEW, ROOT
+from tests.planted import plant
 
 pytestmark = pytest.mark.stack
 pytest_plugins = ["tests.stack_fixtures"]
@@ -154,3 +155,21 @@ def test_an_out_folder_that_ray_would_delete_is_refused(stack):
         [*command, "--out", "out"], capture_output=True, text=True, env=stack.environment, cwd=ROOT
     )
     assert done.returncode != 0 and "Ray deletes" in done.stdout
+
+
+def test_a_multi_label_model_from_images_on_s3_is_the_local_one(
+    stack, submit, mlflow, tiny, tmp_path, untracked
+):
+    (root := tmp_path / "planted").mkdir()
+    plant(root, train=120, test=60)
+    for name in locations.walk(str(root)):
+        stack.s3.put_object(Bucket="clipskew", Key=f"dots/{name}", Body=(root / name).read_bytes())
+    settings = {"model": tiny, "variant": "causal", "width": 16, "clusters": 4, "seeds": 2}
+    settings |= {"epochs": 3, "linear_epochs": 3, "precision": "float32"}
+    job = submit("causal_multilabel", "data=s3://clipskew/dots/data.csv", *as_arguments(settings))
+    local = runner.run("causal_multilabel", data=root / "data.csv", executor="inline", **settings)
+    results = job.end().results()
+    assert results["key"].equals(local["key"])
+    assert list(results["map"]) == pytest.approx(list(local["map"]), abs=0.01)
+    saved = mlflow.list_artifacts(job.summary()["mlflow_run_id"], "model")
+    assert {file.path for file in saved} == {"model/model.json", "model/model.safetensors"}

@@ -94,7 +94,7 @@ class Concepts:
         return covariances_CV / images.spread(distinctive_VE)
 
     def strongest(self, strengths_V: Tensor, count: int) -> list[int]:
-        """Without near synonyms, and with a common word before a rare one that is little stronger."""
+        """Without near synonyms. A common word goes before a rare one that is little stronger."""
         chosen, strengths_V = list[int](), strengths_V * self._plainness_V
         while len(chosen) < count and strengths_V.max() > 0:
             chosen.append(best := int(strengths_V.argmax()))

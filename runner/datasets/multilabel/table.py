@@ -50,7 +50,7 @@ def read(source: str, reading: Reading) -> Labelled:
 
 def _names(cells: pd.Series) -> pd.Series:
     """A name a line, under its row's number."""
-    names = cells.str.split(";").explode().astype("str").str.strip()
+    names = cells.str.split(";").explode().astype("str").str.replace("\xa0", " ").str.strip()
     return names[names != ""]
 
 
