@@ -84,10 +84,15 @@ class _Seen(NamedTuple):
 def opening(model: Model, target_E: Tensor, initial: Text, budget: Budget) -> Found:
     """The best of a starting text and a few dozen of its edits."""
     search = _Search(model, target_E, budget)
-    (words,) = search.suggest(search.goal_E[None], 0, _OPENING_WORDS)
+    search.evaluate([initial])
+    (words,) = search.suggest(search.lacking(initial)[None], 0, _OPENING_WORDS)
     endings = [Edit(i, len(initial), (word,)) for i in range(len(initial) + 1) for word in words]
-    swaps = edits.replacements(range(len(initial)), words[:1])
-    search.evaluate([initial, *(edited(initial, edit) for edit in endings + swaps)])
+    swaps = [
+        edit
+        for length in (1, 2)
+        for edit in edits.replacements(range(len(initial) - length + 1), words[:2], length)
+    ]
+    search.evaluate(edited(initial, edit) for edit in swaps + endings)
     return search.found()
 
 
@@ -135,6 +140,11 @@ class _Search:
         tokens = self._model.tokens_of("".join(text))
         return tokens if tokens and len(tokens) - 2 <= self._most_tokens else None
 
+    def lacking(self, text: Text) -> Tensor:
+        """The part of the goal that this text's vector does not explain."""
+        place_E = seen.place_E.float() if (seen := self._lookup(text)) else 0 * self.goal_E
+        return self.goal_E - (place_E @ self.goal_E) * place_E
+
     def run(self, start: Text, until: float = math.inf) -> None:
         (words,) = self.suggest(self.goal_E[None], 0, _SEEDS)
         self.evaluate([start, (), *((word,) for word in words)])
@@ -143,7 +153,7 @@ class _Search:
                 self._forget_the_worst()
             pairs_are_due = self.evaluations > _PAIRS_AFTER * self._pairs_tried
             if self._is_text and pairs_are_due and self._pairs_tried < 4 * _MOST_PAIRED:
-                self._try_pairs(start[:-1])
+                self._try_pairs(start)
             priority, round, text = heapq.heappop(self._queue)
             if round == 0 and (fair := self._fair_priority(text)) > priority:
                 heapq.heappush(self._queue, (fair, 0, text))
@@ -165,13 +175,20 @@ class _Search:
         cost = self._known(text).cost
         return cost + self._temper.patience * sum(c <= cost for c in self._edited[edits.gist(text)])
 
-    def _try_pairs(self, before: Text) -> None:
-        """Neither word of a name such as "sea lion" need help without the other. Pairs are tried in
-        the order of their ranks' product, and more of them each time."""
+    def _try_pairs(self, start: Text) -> None:
+        """Neither word of a name such as "sea lion" need help without the other.
+
+        Pairs take the place of the start's most telling word. They are tried in the order of their
+        ranks' product, and more of them each time.
+        """
         self._pairs_tried *= 4
         (words,) = self.suggest(self.goal_E[None], 0, min(self._pairs_tried, _MOST_PAIRED))
+        rank = {word: i for i, word in enumerate(words)}
+        place = min(
+            reversed(range(len(start))), key=lambda i: rank.get(start[i], len(rank)), default=0
+        )
         self.evaluate(
-            (*before, first, second)
+            edited(start, Edit(place, place + 1, (first, second)))
             for i, first in enumerate(words, 1)
             for second in words[: self._pairs_tried // i]
         )
