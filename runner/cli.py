@@ -58,8 +58,8 @@ def run(
         typer.Argument(
             metavar="STUDY|CONFIG.yaml",
             help="A study (promptcraft_grid, zero_shot, background_removal, text_contamination, "
-            "attribute_probes, visual_distiller, probe_to_text, causal_multilabel), a config "
-            "file, or a shipped config's name, such as demo or table2.",
+            "attribute_probes, visual_distiller, probe_to_text, compare_methods, "
+            "causal_multilabel), a config file, or a shipped config, such as demo or table2.",
         ),
     ],
     overrides: Annotated[

@@ -44,6 +44,13 @@ class Groups:
     y: NDArray[np.int64]
     group: NDArray[np.int64]
     split: NDArray[np.int64]
+    values: list[str] = field(default_factory=list)
+    """The grouping column's."""
+
+    @property
+    def context(self) -> NDArray[np.int64]:
+        """Each image's number into `values`."""
+        return self.group % max(1, len(self.values))
 
     def sizes(self, split: str) -> NDArray[np.intp]:
         return np.bincount(self.group[self.split == SPLITS.index(split)], minlength=len(self.names))
@@ -105,7 +112,8 @@ class Manifest:
             groups = y * len(values.categories) + values.codes
             names = [f"{name} / {value}" for name in names for value in values.categories]
         split = pd.Index(SPLITS).get_indexer(self.images["split"])
-        return Groups(label, attribute, list(classes.categories), names, y, groups, split)
+        contexts = [] if values is None else list(values.categories)
+        return Groups(label, attribute, list(classes.categories), names, y, groups, split, contexts)
 
     def _categories(self, name: str) -> pd.Categorical:
         if name not in self.columns:

@@ -22,7 +22,7 @@ class ReadingScores(Distillation):
     name = "reading_scores"
     inputs = ("head", "span", "explained")  # type: ignore[assignment]
 
-    text_encoder: TextEncoder = lookup()  # noqa: RUF009
+    text_encoder: TextEncoder = lookup()
     readings: Mapping[str, Stored] = lookup()
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from runner.reporting.series import (
     SPREAD,
     SUPERVISION,
     Series,
-    named,
+    panels_of,
     series_of,
     varying,
 )
@@ -93,7 +93,7 @@ def _measures(series: Sequence[Series], columns: Sequence[str]) -> Table:
 
 
 def _plots(series: Sequence[Series], keys: Sequence[str]) -> list[Figure]:
-    figures, panels = [], _panels(series, keys)
+    figures, panels = [], panels_of(series, keys)
     for name, panel in list(panels.items())[:MAX_FIGURES]:
         lines = list(dict.fromkeys(own.line + _oracle(own) for own in panel))[:MAX_LINES_PLOTTED]
         rates = {(own["method"], own.line + _oracle(own)): own.mean("worst_group") for own in panel}
@@ -111,7 +111,7 @@ def _plots(series: Sequence[Series], keys: Sequence[str]) -> list[Figure]:
 def _maps(series: Sequence[Series], settings: Sequence[str]) -> list[Figure]:
     """Labels by projections, where there is an unprojected head to measure the change from."""
     figures: list[Figure] = []
-    for name, panel in _panels(series, [*settings, "method"]).items():
+    for name, panel in panels_of(series, [*settings, "method"]).items():
         means: dict[str, dict[str, float]] = {}
         for own in panel:
             worst = np.mean([row["worst_group"] for row in own.rows])
@@ -128,13 +128,6 @@ def _maps(series: Sequence[Series], settings: Sequence[str]) -> list[Figure]:
             drawing = change_map(labels, list(changes.columns), changes.to_numpy())
             figures.append(Figure(f"changes-{safe_name(name)}", caption, drawing))
     return figures
-
-
-def _panels(series: Sequence[Series], keys: Sequence[str]) -> dict[str, list[Series]]:
-    panels: dict[str, list[Series]] = {}
-    for own in series:
-        panels.setdefault(named(own, keys), []).append(own)
-    return panels
 
 
 def _oracle(series: Series) -> str:

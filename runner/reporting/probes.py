@@ -50,7 +50,7 @@ def probe_notes(series: Sequence[Series], keys: Sequence[str]) -> list[str]:
     notes = []
     for split, effect in (
         ("test", "count in no test figure"),
-        ("val", "had no say in the choice of epoch"),
+        ("val", "had no say in the choice of epoch or settings"),
         ("train", "no probe has seen their like"),
     ):
         empty = [group for group, size in sizes[split].items() if not size]

@@ -116,6 +116,13 @@ def named(series: Series, keys: Sequence[str]) -> str:
     return ", ".join(str(series[key]) if key in plain else f"{key}={series[key]}" for key in keys)
 
 
+def panels_of(series: Sequence[Series], keys: Sequence[str]) -> dict[str, list[Series]]:
+    panels: dict[str, list[Series]] = {}
+    for own in series:
+        panels.setdefault(named(own, keys), []).append(own)
+    return panels
+
+
 def rate_of(row: Row, measure: str, group: str | None = None) -> Rate | None:
     suffix = "" if group is None else f"[{group}]"
     if pd.isna(row.get(f"{measure}{suffix}")):

@@ -60,13 +60,14 @@ class Shelf:
     def read(self) -> pd.DataFrame:
         return latest(self.read_shards(self.sizes()))
 
-    def row(self, key: str) -> dict[str, Any] | None:
-        """For rows too large to read them all."""
-        shard = self.index()["shard"].get(key)
-        if shard is None or (table := self.read_shard(shard)) is None:
-            return None
-        row: dict[str, Any] = table.filter(pc.field("key") == key).to_pylist()[-1]
-        return row
+    def rows(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """Those of these keys that are here, where the rows are too large to read them all."""
+        shards, found = self.index()["shard"], {}
+        for shard, own in shards[shards.index.isin(list(keys))].groupby(shards):
+            if (table := self.read_shard(shard)) is not None:
+                wanted = table.filter(pc.field("key").isin(own.index.tolist()))
+                found |= {row["key"]: row for row in wanted.to_pylist()}
+        return found
 
     def read_shards(self, names: Iterable[str]) -> list[pa.Table]:
         """Those that are whole, in order."""
@@ -120,7 +121,7 @@ class Stored(NamedTuple):
     key: str
 
     def row(self) -> dict[str, Any]:
-        if (row := self.shelf.row(self.key)) is None:
+        if (row := self.shelf.rows([self.key]).get(self.key)) is None:
             raise RunError("what it is made from has failed, or is no longer in the store")
         return row
 

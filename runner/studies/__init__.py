@@ -23,6 +23,7 @@ from runner.studies import (
     attribute_probes,
     background_removal,
     causal_multilabel,
+    compare_methods,
     probe_to_text,
     promptcraft_grid,
     text_contamination,
@@ -41,6 +42,7 @@ STUDIES: dict[str, Study[Any]] = {
         attribute_probes,
         visual_distiller,
         probe_to_text,
+        compare_methods,
         causal_multilabel,
     )
 }

@@ -47,7 +47,8 @@ def files(config: MultilabelConfig, results: pd.DataFrame, store: str) -> dict[s
     for row in rows.to_dict("records"):
         own = safe_name(f"{row['configuration']}, clusters={row['clusters']}")
         folder = "model" if len(rows) == 1 else f"models/{own}"
-        if (model := Shelf(f"{store}/{row['fitted_in']}").row(row["fitted"])) is None:
+        shelf = Shelf(f"{store}/{row['fitted_in']}")
+        if (model := shelf.rows([row["fitted"]]).get(row["fitted"])) is None:
             log.warning("The store no longer holds the model for %s/.", folder)
             continue
         saved |= {f"{folder}/{name}": file for name, file in saved_files(row, model).items()}

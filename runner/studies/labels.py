@@ -1,5 +1,6 @@
 """Which of a data set's columns a study probes."""
 
+from runner.config.methods import ComparisonConfig
 from runner.config.probes import ProbeConfig
 from runner.datasets import celeba
 from runner.datasets.manifest import Groups, Manifest
@@ -11,7 +12,7 @@ MAX_CLASSES_UNASKED = 50
 
 
 def choose_labels(
-    manifest: Manifest, config: ProbeConfig, every_label: bool
+    manifest: Manifest, config: ProbeConfig | ComparisonConfig, every_label: bool
 ) -> tuple[list[Groups], list[str]]:
     """The groups of each label that was asked for, and a note on the columns that can't be one."""
     asked = list(map(column_name, config.label))
