@@ -44,6 +44,13 @@ ModelName = Annotated[
 ]
 Precision = Annotated[str, typer.Option(help="auto, float32 or bfloat16.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
+Executor = Annotated[str, typer.Option(help="auto, ray or inline.")]
+Features = Annotated[
+    str, typer.Option(metavar="F", help="Embeddings made before: embed's Parquet, or a .npy.")
+]
+Partial = Annotated[
+    bool, typer.Option("--partial", help="Accept a partial copy of a known data set.")
+]
 SkipUnreadable = Annotated[
     bool, typer.Option("--skip-unreadable", help="Leave out images that can't be read.")
 ]
@@ -84,10 +91,8 @@ def embed(
     resize: Annotated[str, typer.Option(help="crop; or pad or squash, to keep it all.")] = "crop",
     precision: Precision = "auto",
     device: Device = "auto",
-    executor: Annotated[str, typer.Option(help="auto, ray or inline.")] = "auto",
-    partial: Annotated[
-        bool, typer.Option("--partial", help="Accept a partial copy of a known data set.")
-    ] = False,
+    executor: Executor = "auto",
+    partial: Partial = False,
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Embed a data set's images. Those already in the store are reused."""
@@ -131,20 +136,70 @@ def invert(
 
 
 @app.command()
+def audit(
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="DIR", help="For the report and the classifier.")],
+    label: Annotated[str, typer.Option(metavar="COL", help="The column of classes.")] = "auto",
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Groups that you know, if only in part.")
+    ] = None,
+    suspect: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help='In words, as in "ruler,no ruler".')
+    ] = None,
+    predictions: Annotated[str, typer.Option(metavar="COL", help="Your own model's classes.")] = "",
+    split_by: Annotated[
+        str, typer.Option(metavar="COL", help="A patient or product, to keep on one side.")
+    ] = "",
+    model: Annotated[str | None, typer.Option(help="ViT-B-32, or that of the features.")] = None,
+    features: Features = "",
+    resize: Annotated[
+        str | None, typer.Option(help="crop; or pad or squash, to keep it all.")
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", help="A first look at N images.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For the splits and the sample.")] = 0,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a saved classifier.")
+    ] = False,
+    track: Annotated[
+        bool, typer.Option("--track", help="Send the report, thumbnails and all, to MLflow.")
+    ] = False,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    executor: Executor = "auto",
+    partial: Partial = False,
+    skip_unreadable: SkipUnreadable = False,
+) -> None:
+    """Find the shortcuts in your own images, and save a classifier that ignores them."""
+    settings = {k: v for k, v in locals().items() if v is not None and k != "out"}
+    from runner.audit.config import AuditConfig
+    from runner.audit.flow import audit
+    from runner.config.loading import build_config
+
+    with exit_statuses():
+        print(audit(build_config(AuditConfig, {}, settings), out))
+
+
+@app.command()
 def predict(
     folder: Annotated[
-        str, typer.Argument(metavar="DIR", help="A saved model, or its run's folder.")
+        str, typer.Argument(metavar="DIR", help="A saved model, or its audit's or run's folder.")
     ],
-    data: Data,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="An image, a folder or a table.")],
     out: Annotated[str, typer.Option(metavar="FILE.csv", help="id, prediction, confidence, ...")],
+    features: Features = "",
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class.")
+    ] = False,
     device: Device = "auto",
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
-    """Apply a saved multi-label model to new images."""
+    """Apply a saved classifier or multi-label model to new images."""
     from runner.predict import predict
 
     with exit_statuses():
-        print(predict(folder, data, out, device, skip_unreadable))
+        print(predict(folder, data, out, features, probabilities, device, skip_unreadable))
 
 
 @app.command()

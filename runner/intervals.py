@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import ndtri, stdtrit
 
 Z = 1.959964
@@ -158,3 +159,46 @@ def from_draws(values: NDArray[np.floating], draws: NDArray[np.floating]) -> Rat
     ends = np.quantile(shared - shared.mean(), [0.025, 0.975])
     below, above = (math.hypot(end, _seed_margin(values)) for end in ends)
     return Rate(mean, mean - below, mean + above)
+
+
+def clustered_rate(right: NDArray[np.bool_], units: NDArray[np.integer]) -> Rate:
+    """A rate over items that succeed and fail together within a unit, as one patient's images do.
+
+    Wilson's interval, at the number of trials implied by the variance over resampled units.
+    """
+    _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    rate, count = float(right.mean()), len(sizes)
+    if count == len(right):
+        return wilson(rate, count)
+    variance = float(((np.bincount(unit, right) - rate * sizes) ** 2).sum()) / len(right) ** 2
+    trials = rate * (1 - rate) / variance * (count - 1) / count if variance > 1e-12 else count
+    return wilson(rate, min(len(right), max(1.0, trials)))
+
+
+def resampled_change(
+    before: NDArray[np.bool_],
+    after: NDArray[np.bool_],
+    groups: NDArray[np.integer],
+    units: NDArray[np.integer],
+) -> Rate:
+    """The change in the worst group's rate on the same items, with whole units resampled."""
+    unit, group = (np.unique(own, return_inverse=True)[1] for own in (units, groups))
+    sizes, old, new = (
+        csr_array((own.astype(np.float32), (group, unit)))
+        for own in (np.ones(len(unit)), before, after)
+    )
+
+    def changes(weights: NDArray[np.floating]) -> NDArray[np.floating]:
+        total = sizes @ weights
+        found: NDArray[np.floating] = (new @ weights / total).min(0) - (old @ weights / total).min(
+            0
+        )
+        return found
+
+    rng, shape = np.random.default_rng(0), (unit.max() + 1, 100)
+    draws = np.concatenate([changes(rng.exponential(size=shape)) for _ in range(8)])
+    change = float(changes(np.ones((shape[0], 1)))[0])
+    # One unit of the smallest group could always have gone the other way.
+    least = 1 / int(np.diff(sizes.indptr).min())
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return Rate(change, max(-1.0, min(low, change - least)), min(1.0, max(high, change + least)))

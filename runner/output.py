@@ -10,6 +10,9 @@ from runner.ledger import read_ledger, write_ledger
 from runner.store.places import check_writable, lasting_folder
 from runner.store.records import SUMMARY
 
+AUDITED = "images.csv"
+"""Only an audit writes this."""
+
 
 class OutputFolder:
     """A hidden ledger holds the checksums of what we wrote, and is saved before the files are."""
@@ -33,9 +36,15 @@ class OutputFolder:
         """The files of weights that we wrote here."""
         return set(self._checksums(n for n in self._ours if n.endswith(".safetensors")))
 
+    def check_no_audit(self) -> None:
+        if AUDITED in self._ours and self.models():
+            raise InputError(f"{self.path} holds an audit's classifier. Choose another --out.")
+
     def replace(self, files: Mapping[str, bytes]) -> None:
         """Put `files` in the place of the last run's. The folder has no summary until `finish`."""
         self.check([*files, SUMMARY])
+        if AUDITED not in files:
+            self.check_no_audit()
         ours = {n: [c] for n, c in self._checksums(self._ours).items() if c in self._ours[n]}
         for name in sorted(ours.keys() - files.keys(), key=lambda name: name != SUMMARY):
             locations.remove(self._at(name))

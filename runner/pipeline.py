@@ -116,6 +116,7 @@ def _open_output(out: str | Path, request: Request) -> OutputFolder:
     is_own = file and str(file) == locations.join(output.path, CONFIG)
     if file and is_own and file.read_bytes() != request.yaml.encode():
         raise InputError(f"This run would replace its own input, {file}. Choose another --out.")
+    output.check_no_audit()
     output.check([RESULTS, CONFIG, PAGE, SUMMARY])
     return output
 

@@ -56,3 +56,13 @@ def _installed_package() -> Path:
     if origin.get("dir_info", {}).get("editable"):
         return Path(url2pathname(urlsplit(origin["url"]).path), "runner")
     return Path(str(distribution.locate_file("runner")))
+
+
+def of_this_code() -> dict[str, str]:
+    libraries = ("clipskew", "torch", "open_clip_torch", "ray", "mlflow", "numpy", "pandas")
+    numbers = {f"version.{name}": number for name, number in versions(*libraries).items()}
+    return {
+        "commit": commit(),
+        "source_digest": source_digest(),
+        "platform": platform.platform(),
+    } | numbers

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import platform
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -100,14 +99,8 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
 
 def made_by(results: pd.DataFrame) -> dict[str, str]:
     """This process's code, and the hardware that really computed the rows, whenever that was."""
-    libraries = ("clipskew", "torch", "open_clip_torch", "ray", "mlflow", "numpy", "pandas")
-    return {
-        "commit": provenance.commit(),
-        "source_digest": provenance.source_digest(),
-        **{name: "; ".join(results[name].unique()) for name in ("hardware", "device", "precision")},
-        "platform": platform.platform(),
-        **{f"version.{name}": number for name, number in provenance.versions(*libraries).items()},
-    }
+    used = {name: "; ".join(results[name].unique()) for name in ("hardware", "device", "precision")}
+    return provenance.of_this_code() | used
 
 
 def _as_json(summary: Mapping[str, Any]) -> bytes:

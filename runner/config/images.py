@@ -65,6 +65,11 @@ class ImageConfig(StudyConfig):
     partial: bool = False
     skip_unreadable: bool = False
 
+    @classmethod
+    def spell(cls, key: str, value: str = "true") -> str:
+        """A setting as its user would type it."""
+        return f"{key}={value}"
+
     @model_validator(mode="before")
     @classmethod
     def _take_encoder_from_features(cls, settings: dict[str, Any]) -> dict[str, Any]:
@@ -74,7 +79,9 @@ class ImageConfig(StudyConfig):
         if mark:
             return {"model": mark["model"], "resize": mark["resize"]} | settings
         if "model" not in settings:
-            raise InputError("the features do not say which model made them. Add model=NAME.")
+            raise InputError(
+                f"the features do not say which model made them. Add {cls.spell('model', 'NAME')}."
+            )
         return settings
 
     @model_validator(mode="after")
@@ -83,6 +90,14 @@ class ImageConfig(StudyConfig):
         if self.features and swept:
             raise InputError(f"one file of features can't serve a sweep over {swept[0]}.")
         return self
+
+
+class CommandConfig(ImageConfig):
+    """Of a command that takes options, and not KEY=VALUE."""
+
+    @classmethod
+    def spell(cls, key: str, value: str = "") -> str:
+        return f"--{key.replace('_', '-')} {value}".strip()
 
 
 class ClassifierConfig(ImageConfig):

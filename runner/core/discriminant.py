@@ -15,10 +15,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from runner.core.classifier import Linear, combined, covariance, folds_of, mean_by, principal_axes
+from runner.core.classifier import Linear, combined, covariance, mean_by, principal_axes
 from runner.core.probes import balancing_weights
 
-FOLDS = 5
 _BLINDNESS, _SHARPNESS = 120.0, 100.0
 _SOFTNESS = 0.35  # of an error's edge, in deviations of the margin
 _STEPS, _MOST_ROWS_A_GROUP, _MOST_LOGITS, _MOST_TILTS = 60, 2000, 4_000_000, 100
@@ -79,20 +78,19 @@ def fit_blind(
     contexts: Sequence[Context],
     classes: int,
     shrinkages: Sequence[float],
-    generator: torch.Generator,
+    fold_N: Tensor,
 ) -> list[Fitted]:
     """Discriminants whose thresholds suit the worst group, as cross-validation shows it."""
     members = [_members(context.values, y_N).to(x_ND) for context in contexts]
     members_NM = torch.cat(members or [x_ND.new_zeros(len(x_ND), 1)], dim=1)
-    fold_N = folds_of(combined(y_N, *(context.values for context in contexts)), FOLDS, generator)
     held_out = [x_ND.new_empty(len(x_ND), classes + members_NM.shape[1]) for _ in shrinkages]
-    for fold in range(FOLDS):
+    for fold in fold_N.unique().tolist():
         rest, out_ND = fold_N != fold, x_ND[fold_N == fold]
         heads = discriminants(x_ND[rest], y_N[rest], members_NM[rest], classes, shrinkages)
         for scores, head in zip(held_out, heads, strict=True):
             scores[~rest] = head(out_ND)
 
-    groups = [own for context in contexts for own in _groups(y_N, context)] or [y_N]
+    groups = [own for context in contexts for own in groups_of(y_N, context)] or [y_N]
     may_tilt = bool(contexts) and classes * members_NM.shape[1] <= _MOST_TILTS
     fitted = []
     for head in discriminants(x_ND, y_N, members_NM, classes, shrinkages):
@@ -108,7 +106,8 @@ def is_unusual(y_N: Tensor, values_N: Tensor) -> Tensor:
     return known & (shares_CM < shares_CM.amax(1, True) / 2)[y_N, values_N]
 
 
-def _groups(y_N: Tensor, context: Context) -> list[Tensor]:
+def groups_of(y_N: Tensor, context: Context) -> list[Tensor]:
+    """Ways to sort the rows into the groups whose worst is worth raising."""
     if context.is_sure:
         return [combined(y_N, context.values)]
     return [y_N, is_unusual(y_N, context.values).long()]

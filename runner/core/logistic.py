@@ -15,7 +15,8 @@ from torch import Tensor
 
 from runner.core.classifier import Linear, covariance, principal_axes, product
 
-_STEPS, _TOLERANCE, _LINE_STEPS = 200, 1e-7, 2
+_MOST_STEPS, _FEWEST_STEPS, _LOGIT_STEPS = 200, 30, 1e9  # a very large fit gets fewer
+_TOLERANCE, _LINE_STEPS = 1e-7, 2
 _MOST_LOGITS = 30_000_000
 
 
@@ -47,14 +48,16 @@ class Logistic:
         *,
         start: Sequence[Linear] = (),
         anchored: bool = False,
-        steps: int = _STEPS,
+        steps: int = 0,
     ) -> list[Linear]:
         """Each minimises its weighted mean cross-entropy plus l2/2 × the weights' squared length.
 
         The length is for vectors scaled to a total variance of 1, so one l2 suits any encoder. If
         `anchored`, it is the distance from `start`.
         """
-        heads, at_once = [], max(1, _MOST_LOGITS // (len(self._y_N) * self._logits))
+        size = len(self._y_N) * self._logits
+        steps = steps or int(min(_MOST_STEPS, max(_FEWEST_STEPS, _LOGIT_STEPS / size)))
+        heads, at_once = list[Linear](), max(1, _MOST_LOGITS // size)
         for first in range(0, len(l2), at_once):
             some = slice(first, first + at_once)
             weights_FN = torch.stack([own / own.sum() for own in weights[some]]).to(self._x_ND)
@@ -74,7 +77,7 @@ class Logistic:
             return (a * b).sum((1, 2), keepdim=True)
 
         def logits(v_FCD: Tensor) -> Tensor:
-            return product(v_FCD.flatten(0, 1), self._x_ND).unflatten(0, v_FCD.shape[:2])
+            return product(v_FCD.flatten(0, 1), self._x_ND).view(*v_FCD.shape[:2], -1)
 
         z_FCN, last = logits(w_FCD), None
         for _ in range(steps):

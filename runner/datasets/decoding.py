@@ -43,9 +43,12 @@ def open_image(content: bytes) -> Image.Image:
     return image
 
 
-def decode_image(content: bytes) -> Image.Image:
-    """Upright, 8 bits a channel, and over white where it is transparent."""
-    image = _upright(content)
+def decode_image(content: bytes, at_least: int = 0) -> Image.Image:
+    """Upright, 8 bits a channel, and over white where it is transparent.
+
+    With `at_least`, a JPEG is decoded faster and smaller, but no side shorter than that.
+    """
+    image = _upright(content, at_least)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -64,10 +67,12 @@ def padded_pixels(image: Image.Image) -> NDArray[np.uint8]:
     return pixels
 
 
-def _upright(content: bytes) -> Image.Image:
+def _upright(content: bytes, at_least: int = 0) -> Image.Image:
     image = open_image(content)
     kind = image.format
     try:
+        if at_least:
+            image.draft(None, (at_least, at_least))
         image.load()
         if (turn := _TURNS.get(_orientation(image))) is not None:
             image = image.transpose(turn)

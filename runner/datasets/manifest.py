@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from runner import locations
 from runner.datasets.tables import column_name, refuse_rows
-from runner.errors import InputError, unknown
+from runner.errors import InputError
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
@@ -19,7 +19,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 SPLIT_CODES = dict(zip("012", SPLITS, strict=True))
-MAX_GROUPS = 5000
+MAX_GROUPS, MAX_COLUMNS_NAMED = 5000, 60
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,10 @@ class Manifest:
             attribute = None
         if attribute == label:
             raise InputError(f"The column {label!r} can't be both the label and the group.")
-        classes = self._categories(label)
+        classes = self.categories(label)
         y = groups = classes.codes.astype(np.int64)
         names = list(classes.categories)
-        values = self._categories(attribute) if attribute else None
+        values = self.categories(attribute) if attribute else None
         if len(names) * (1 if values is None else len(values.categories)) > MAX_GROUPS:
             raise InputError(
                 f"This label and group make more than the limit of {MAX_GROUPS:,} groups."
@@ -115,17 +115,22 @@ class Manifest:
         contexts = [] if values is None else list(values.categories)
         return Groups(label, attribute, list(classes.categories), names, y, groups, split, contexts)
 
-    def _categories(self, name: str) -> pd.Categorical:
+    def column(self, name: str) -> pd.Series:
+        if self.columns.columns.empty:
+            raise InputError(
+                f"{self.source} has no labels. Put each class in a subfolder, or use a table with "
+                "the columns path and label."
+            )
         if name not in self.columns:
-            if self.columns.columns.empty:
-                raise InputError(
-                    f"{self.source} has no labels. Put each class in a subfolder, or use a table "
-                    "with the columns path and label."
-                )
-            raise unknown("column", name, self.columns.columns)
-        column = self.columns[name]
-        empty = column == ""
-        refuse_rows(self.source, f"no {name}", self.images["id"][empty])
+            real = ", ".join(self.columns.columns[:MAX_COLUMNS_NAMED])
+            more = " and more" * (len(self.columns.columns) > MAX_COLUMNS_NAMED)
+            raise InputError(f"Unknown column {name!r}. {self.source} has: {real}{more}.")
+        return self.columns[name]
+
+    def categories(self, name: str, may_be_empty: bool = False) -> pd.Categorical:
+        column = self.column(name)
+        if not may_be_empty:
+            refuse_rows(self.source, f"no {name}", self.images["id"][column == ""])
         values = pd.Categorical(column)
         spelling = values.categories.str.casefold().str.split().str.join(" ")
         if spelling.has_duplicates:

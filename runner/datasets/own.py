@@ -6,22 +6,36 @@ import pandas as pd
 
 from runner import locations
 from runner.datasets.manifest import SPLIT_NAMES, Manifest, image_rows
-from runner.datasets.tables import name_some, read_table
+from runner.datasets.tables import name_some, read_table, refuse_rows
 from runner.errors import InputError
 from runner.ledger import LEDGER
 
 # The formats that can't be decoded are listed too, so that they fail by name.
 _READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .avif .ppm .pgm .pbm .jp2"
 _UNREADABLE = ".heic .heif .dcm .dicom .nii .jxl .svg .psd .exr .raw .dng .cr2 .cr3 .nef .arw .raf"
-_IMAGE_SUFFIXES = tuple(f"{_READABLE} {_UNREADABLE}".split())
+IMAGE_SUFFIXES = tuple(f"{_READABLE} {_UNREADABLE}".split())
+OWN_ID = "clipskew_id"
+"""In an audit's table, whose paths are absolute: the id that the image had in the data."""
 
 
-def read_paths(source: str) -> Manifest:
+def read_paths(source: str, blank_splits: bool = False) -> Manifest:
+    """With `blank_splits`, a row need not have a split, and then has the split ""."""
     table = read_table(source, ["path"])
     ids, splits = table.pop("path"), table.pop("split") if "split" in table else None
-    images = image_rows(source, locations.parent(source), ids, splits, SPLIT_NAMES)
+    names = SPLIT_NAMES | ({"": ""} if blank_splits else {})
+    images = image_rows(source, locations.parent(source), ids, splits, names)
+    if OWN_ID in table:  # a table of ours, which kept its text from being run as formulas
+        table = table.replace(r"^'(?=\s*[=+\-@])", "", regex=True)
+        ids = table.pop(OWN_ID).replace("", None).fillna(ids)
+        refuse_rows(source, f"a repeated {OWN_ID}", ids[ids.duplicated(keep=False)])
+        images["id"] = ids
     name = posixpath.basename(source)
     return Manifest(name, source, images, table, group="group" if "group" in table else None)
+
+
+def read_image(file: str) -> Manifest:
+    images = pd.DataFrame({"id": locations.name(file), "path": file, "split": "test"}, [1])
+    return Manifest(locations.name(file), file, images, images[[]])
 
 
 def read_folder(folder: str) -> Manifest:
@@ -36,7 +50,7 @@ def read_folder(folder: str) -> Manifest:
     files = [file for file in files if not (_is_litter(file) or file.startswith(ours))]
     if odd := [file for file in files if file.encode(errors="replace").decode() != file]:
         raise InputError(f"{folder}: the name {odd[0]!r} is not UTF-8. Rename the file.")
-    ids = [file for file in files if file.lower().endswith(_IMAGE_SUFFIXES)]
+    ids = [file for file in files if file.lower().endswith(IMAGE_SUFFIXES)]
     others = sorted(set(files) - set(ids))
     notes = []
     if others:

@@ -10,9 +10,10 @@ from runner.errors import InputError
 KNOWN = (waterbirds.read, celeba.read)
 
 
-def read_manifest(location: str) -> Manifest:
+def read_manifest(location: str, blank_splits: bool = False) -> Manifest:
     if locations.is_file(location):
-        return own.read_paths(location)
+        is_image = location.lower().endswith(own.IMAGE_SUFFIXES)
+        return own.read_image(location) if is_image else own.read_paths(location, blank_splits)
     for read in KNOWN:
         if manifest := read(location):
             return manifest

@@ -86,10 +86,8 @@ class _OnImages(_Reading):
         return pd.DataFrame({"batch": 0, "flops": flops}, cells.index)
 
     def prepare(self) -> tuple[Balanced, Concepts]:
-        kinds = english.concepts().values()
-        table = [[kind in own for own in kinds] for kind in sorted(set().union(*kinds))]
         images = Balanced(load(self.features, "cpu"), *torch.tensor(self.labels))
-        return images, Concepts(*self.vocabulary.read(), torch.tensor(table))
+        return images, self.vocabulary.concepts()
 
     def logits(self, key: str) -> Tensor:
         probe = self.probe(key)
@@ -132,7 +130,7 @@ class Explanation(_OnImages):
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
         (images, concepts), words, rows = self.prepare(), list(english.concepts()), []
-        is_fit = torch.tensor(["sensitive" not in kinds for kinds in english.concepts().values()])
+        is_fit = self.vocabulary.fit_for_people()
         for cell in cells.to_dict("records"):
             leanings = {
                 name: concepts.leanings(images, self.logits(key)) for name, key in cell.items()

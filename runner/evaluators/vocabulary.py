@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from runner.core.concepts import Concepts
 from runner.core.lexicon import Lexicon
 from runner.datasets import english
 from runner.encoders.text import TextEncoder, text_tower
@@ -90,6 +91,15 @@ class StoredVocabulary:
             for _, column in rows.items()
         )
         return vectors.view(len(rarities), -1), rarities
+
+    def concepts(self) -> Concepts:
+        kinds = english.concepts().values()
+        table = [[kind in own for own in kinds] for kind in sorted(set().union(*kinds))]
+        return Concepts(*self.read(), torch.tensor(table))
+
+    def fit_for_people(self) -> Tensor:
+        """Which concepts may be said of any picture."""
+        return torch.tensor(["sensitive" not in kinds for kinds in english.concepts().values()])
 
     def lexicon(self, device: str, precision: str) -> Lexicon:
         vectors, rarities = self.read()

@@ -29,6 +29,8 @@ class Split:
     """Unit vectors, a row an image."""
     y: Tensor
     _context: Tensor | None = None
+    unit: Tensor | None = None
+    """Numbered from 0, where some images belong together, as one patient's do."""
 
     @property
     def context(self) -> Tensor:

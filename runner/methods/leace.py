@@ -34,7 +34,7 @@ def eraser(x_ND: Tensor, context_N: Tensor, weights_N: Tensor, shrinkage: float)
     deterministic=True,
 )
 def leace(data: Data, shrinkage: list[float], balance: list[str], l2: list[float]) -> list[Linear]:
-    train, found = data.train, {}
+    train, found = data.train, dict[int, Linear]()
     for own in dict.fromkeys(shrinkage):
         erase_DD = eraser(train.x, train.context, train.weights("group"), own)
         places = [i for i, value in enumerate(shrinkage) if value == own]

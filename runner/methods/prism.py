@@ -39,9 +39,8 @@ def prism(data: Data, lr: float, samples: int, margin: float) -> Linear:
     map_DD = torch.empty(width, width).uniform_(-1, 1, generator=generator) / width**0.5
     optimiser = torch.optim.Adam([map_DD.requires_grad_()], lr, fused=True)
     for batch_4BD in sentences_4ND.split(_BATCH, dim=1):
-        same_B, different_B = F.cosine_similarity(
-            *(batch_4BD @ map_DD.T).unflatten(0, (2, 2)).unbind(1), dim=-1
-        )
+        mapped_4BD = batch_4BD @ map_DD.T
+        same_B, different_B = F.cosine_similarity(mapped_4BD[::2], mapped_4BD[1::2], dim=-1)
         optimiser.zero_grad()
         (1 - same_B + (different_B - margin).relu()).mean().backward()
         optimiser.step()

@@ -39,8 +39,8 @@ def visual_distiller(
         return solver.fit([train.weights(own) for own, _ in heads], [own for _, own in heads])
 
     found = []
-    for count, again, *head in zip(n_vectors, refit, balance, l2, strict=True):
-        weight_CD, bias_C = probes(count * again)[heads.index(tuple(head))]
+    for count, again, by, penalty in zip(n_vectors, refit, balance, l2, strict=True):
+        weight_CD, bias_C = probes(count * again)[heads.index((by, penalty))]
         projected_CD = project_out(weight_CD, basis(count))
         found.append(Linear(projected_CD, bias_C + (weight_CD - projected_CD) @ mean_D))
     return found

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from runner.reporting.report import Report, Table
+from runner.reporting.report import Figure, Report, Table
 
 PAGE = "report.html"
 MAX_ROWS_SHOWN = 5000
@@ -34,9 +34,9 @@ _LATEX = str.maketrans(
 
 def report_files(report: Report, config_yaml: str, provenance: dict[str, str]) -> dict[str, bytes]:
     files = {PAGE: to_html(report, config_yaml, provenance).encode()}
-    for figure in report.figures:
+    for figure in report.every(Figure):
         files |= {f"figures/{figure.name}.{kind}": file for kind, file in figure.drawing.items()}
-    for table in report.tables:
+    for table in report.every(Table):
         files[f"tables/{table.name}.csv"] = to_csv(table.rows)
         files[f"tables/{table.name}.tex"] = to_latex(table).encode()
     return files
@@ -70,7 +70,9 @@ def to_csv(rows: pd.DataFrame) -> bytes:
     for start in range(0, max(1, len(rows)), _ROWS_AT_ONCE):
         some = rows.iloc[start : start + _ROWS_AT_ONCE]
         guarded = {
-            name: column.mask(column.str.match(r"\s*[=+\-@]"), "'" + column)
+            name: column.mask(
+                column.str.match(r"\s*[=+\-@]") & ~column.str.fullmatch(r"-[0-9.]+"), "'" + column
+            )
             for name, column in some.select_dtypes("str").items()
         }
         text = some.assign(**guarded).to_csv(index=False, header=not start, lineterminator="\r\n")

@@ -3,10 +3,11 @@
 import hashlib
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
+Part = TypeVar("Part")
 Drawing = dict[str, bytes]
 """One picture, by file type."""
 
@@ -29,6 +30,21 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Gallery:
+    caption: str
+    pictures: list[tuple[bytes, str]]
+    """Each a JPEG, with a line about it."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of a report that is read from top to bottom."""
+
+    title: str
+    parts: list[str | Table | Figure | Gallery]
+
+
+@dataclass(frozen=True)
 class Configuration:
     """Something that a person would compare with the run's others."""
 
@@ -45,6 +61,12 @@ class Report:
     """The first is the headline, which the command also prints."""
     figures: list[Figure]
     notes: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+    """They come before the notes."""
+
+    def every(self, kind: type[Part]) -> list[Part]:
+        parts = [part for section in self.sections for part in section.parts]
+        return [own for own in [*parts, *self.tables, *self.figures] if isinstance(own, kind)]
 
 
 def safe_name(text: str) -> str:

@@ -62,7 +62,7 @@ class Shelf:
 
     def rows(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Those of these keys that are here, where the rows are too large to read them all."""
-        shards, found = self.index()["shard"], {}
+        shards, found = self.index()["shard"], dict[str, dict[str, Any]]()
         for shard, own in shards[shards.index.isin(list(keys))].groupby(shards):
             if (table := self.read_shard(shard)) is not None:
                 wanted = table.filter(pc.field("key").isin(own.index.tolist()))

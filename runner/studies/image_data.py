@@ -2,27 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from runner import locations
 from runner.config.images import ImageConfig
+from runner.datasets.manifest import Manifest
 from runner.datasets.readers import read_manifest, without_absent
 from runner.datasets.tables import name_some
 from runner.encoders.image import ImageEncoder
 from runner.errors import InputError
 from runner.store.feature_files import FileFeatures, read_mark
-from runner.store.features import Features, gather
+from runner.store.features import Features, Vectors, gather
 from runner.store.keys import digest
+from runner.store.spot_check import spot_check
 from runner.studies.base import Embedder
 
-SPOT_CHECKS = 8
-LOWEST_SPOT_COSINE = 0.97  # rounding stays above it, and two different photographs below
 MAX_NAMED = 100
 
 
@@ -37,9 +36,11 @@ class Embedded:
 class ImageData:
     """Reads the manifest and finds every encoder, to refuse bad input before any compute."""
 
-    def __init__(self, config: ImageConfig, embedder: Embedder) -> None:
+    def __init__(
+        self, config: ImageConfig, embedder: Embedder, manifest: Manifest | None = None
+    ) -> None:
         self._config, self._embedder = config, embedder
-        self.manifest = read_manifest(config.data)
+        self.manifest = manifest or read_manifest(config.data)
         self.encoders = {
             (model, resize): ImageEncoder.find(model, resize)
             for model in config.model
@@ -50,7 +51,7 @@ class ImageData:
             self._check_coverage(self._given)
         else:
             self.manifest = without_absent(
-                self.manifest, config.partial, config.skip_unreadable, "partial=true"
+                self.manifest, config.partial, config.skip_unreadable, config.spell("partial")
             )
 
         self.name, self.notes = self.manifest.name, list(self.manifest.notes)
@@ -58,7 +59,7 @@ class ImageData:
             if not config.partial:
                 raise InputError(
                     f"This copy of {self.name} has {share}, so its figures would not be "
-                    "comparable. To use it as it is, add partial=true."
+                    f"comparable. To use it as it is, add {config.spell('partial')}."
                 )
             self.name += f" (partial: {share})"
             self.notes.append(
@@ -77,7 +78,7 @@ class ImageData:
     def embed_files(self, images: pd.DataFrame, settings: Mapping[str, Any]) -> Embedded:
         """Any images, with an `id`, a `path` and maybe a `mask` or a `box`. Ignores `features`."""
         encoder = self.encoders[settings["model"], settings["resize"]]
-        skip = "skip_unreadable=true", self._config.skip_unreadable
+        skip = self._config.spell("skip_unreadable"), self._config.skip_unreadable
         return embed_or_refuse(self._embedder, images, encoder, settings["precision"], *skip)
 
     def _open_features(self, file: str) -> FileFeatures:
@@ -90,7 +91,10 @@ class ImageData:
                 f"resize={self._config.resize[0]}."
             )
         features = FileFeatures.open(file, self.manifest.images["id"], encoder.width)
-        self._spot_check(features, encoder)
+        if not self._embedder.dry_run:
+            spot_check(
+                features, self.manifest.images, encoder.model, partial(self._embed_some, encoder)
+            )
         return features
 
     def _check_coverage(self, given: FileFeatures) -> None:
@@ -99,7 +103,7 @@ class ImageData:
         lacking = self.manifest.images["id"][~found].tolist()
         is_partial = self.manifest.published and self._config.partial
         if lacking and not (found.any() and (is_partial or self._config.skip_unreadable)):
-            how = "partial=true" if self.manifest.published else "skip_unreadable=true"
+            how = self._config.spell("partial" if self.manifest.published else "skip_unreadable")
             raise InputError(
                 f"{given.location} has no vector for {len(lacking):,} of the {len(found):,} images "
                 f"in the data: {name_some(lacking)}."
@@ -109,38 +113,11 @@ class ImageData:
         if is_partial:
             self._given, self.manifest = given.take(found), self.manifest.take(found)
 
-    def _spot_check(self, given: FileFeatures, encoder: ImageEncoder) -> None:
-        """Embed a few of the images, where they exist. Width alone can't tell two models apart."""
-        images = self.manifest.images
-        candidates = np.flatnonzero(given.rows >= 0)
-        candidates = candidates[_spread(len(candidates), 25 * SPOT_CHECKS)]
-        exist = [
-            stamp is not None
-            for stamp in locations.stamps(images["path"].iloc[candidates].tolist())
-        ]
-        chosen = np.zeros(len(images), bool)
-        chosen[candidates[exist][_spread(sum(exist), SPOT_CHECKS)]] = True
-        if not chosen.any() or self._embedder.dry_run:
-            return
-        ours, problems = self._embedder.embed(images[chosen], encoder, "auto")
+    def _embed_some(self, encoder: ImageEncoder, images: pd.DataFrame) -> list[Vectors | None]:
+        ours, problems = self._embedder.embed(images, encoder, "auto")
         readable = ~np.isin(np.arange(len(ours)), problems.index)
-        chosen[chosen] = readable
-        if not chosen.any():
-            return
-        a, b = (
-            F.normalize(torch.tensor(gather(f))) for f in (ours.take(readable), given.take(chosen))
-        )
-        gaps = 1 - (b @ a.T).numpy()
-        own = gaps.diagonal()
-        # Images that are all alike pass any threshold, but each should still be nearest to itself.
-        misplaced = own > 4 * gaps.min(1) + 1e-4
-        if (wrong := misplaced | (own > 1 - LOWEST_SPOT_COSINE)).any():
-            raise InputError(
-                f"{given.location} does not fit these images under {encoder.model}: its vector for "
-                f"{images['id'][chosen].iloc[wrong.argmax()]!r} is not the model's own (cosine "
-                f"{1 - own[wrong.argmax()]:.3f}). Check the model, the resizing and the rows' "
-                "order."
-            )
+        vectors = iter(gather(ours.take(readable)))
+        return [next(vectors) if own else None for own in readable]
 
 
 def embed_or_refuse(
@@ -171,7 +148,3 @@ def embed_or_refuse(
 
 def skipped_note(skipped: list[str]) -> str:
     return f"{len(skipped):,} unreadable images were left out: {name_some(skipped, '; ')}."
-
-
-def _spread(count: int, at_most: int) -> NDArray[np.intp]:
-    return np.unique(np.linspace(0, count - 1, min(count, at_most)).astype(np.intp))

@@ -1,0 +1,58 @@
+"""Whether an audit finds planted shortcuts, and invents none.
+
+    python -m benchmarks.shortcuts SCENES KIND,KIND FOLDER
+
+SCENES has a folder of at least 600 photographs for each kind.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.compose import PLANTS, planted, write
+from runner.audit.config import AuditConfig
+from runner.audit.flow import audit
+
+SEEDS = 10
+
+
+def audited(table: pd.DataFrame, folder: Path, seed: int = 0) -> tuple[pd.DataFrame, list[str]]:
+    """The audit's table of images, and what it named. It is not told the groups."""
+    table.drop(columns="group").to_csv(data := folder / "untold.csv", index=False)
+    audit(AuditConfig(data=str(data), seed=seed, overwrite=True), str(out := folder / "audit"))
+    found = json.loads((out / "summary.json").read_text())["shortcuts"]
+    names = [f"{own['name']}: {' / '.join(own['values'])}" for own in found]
+    return pd.read_csv(out / "images.csv"), names
+
+
+def worst_group(table: pd.DataFrame, predicted: pd.Series) -> float:
+    test = table[table["split"] == "test"]
+    right = predicted[test.index] == test["label"]
+    return 100 * float(right.groupby([test["label"], test["group"]]).mean().min())
+
+
+def main(scenes: Path, kinds: list[str], root: Path) -> None:
+    tables = {}
+    for plant in PLANTS:
+        if not (file := root / plant / "data.csv").exists():
+            write(planted(plant, scenes, kinds), file.parent)
+        tables[plant] = pd.read_csv(file)
+
+    clean = tables.pop("plain")
+    unharmed = worst_group(clean, audited(clean, root / "plain")[0]["plain_prediction"])
+    print(f"Nothing planted: worst group {unharmed:.1f}")
+    for plant, table in tables.items():
+        images, names = audited(table, root / plant)
+        harmed, fixed = (worst_group(table, images[c]) for c in ("plain_prediction", "prediction"))
+        share = (
+            f"{(fixed - harmed) / (unharmed - harmed):.0%}" if harmed < unharmed else "none lost"
+        )
+        print(f"{plant}: {names}; worst group {harmed:.1f}, fixed {fixed:.1f} ({share} recovered)")
+    alarms = [audited(clean.drop(columns="split"), root / "plain", s)[1] for s in range(SEEDS)]
+    print(f"False alarms under {SEEDS} seeds: {sum(map(bool, alarms))}", *filter(None, alarms))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2].split(","), Path(sys.argv[3]))

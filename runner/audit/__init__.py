@@ -1,0 +1,1 @@
+"""`clipskew audit`: what a classifier on a user's images leans on, and a better classifier."""

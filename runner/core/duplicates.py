@@ -1,0 +1,34 @@
+"""Pairs of nearly equal vectors, in time that grows with their number and not its square."""
+
+import torch
+from torch import Tensor
+
+from runner.core.classifier import mean_by, product
+
+_CLOSE = 0.1  # of the usual squared distance between two images of one class
+_BLOCK, _ORDERS, _BITS = 1024, 8, 20
+
+
+def near_duplicates(x_ND: Tensor, y_N: Tensor) -> Tensor:
+    """P × 2 row numbers. Each row is paired with its nearest, if that is close.
+
+    Rows are sorted by the sides of random planes that they fall on, which puts close ones together,
+    and compared in blocks. Several such orders catch the pairs that one splits.
+    """
+    if len(x_ND) < 2:
+        return y_N.new_empty(0, 2)
+    usual = 2 * (x_ND.square().sum(1).mean() - mean_by(y_N, x_ND).square().sum(1)[y_N].mean())
+    generator, pairs, mean_D = torch.Generator().manual_seed(0), [], x_ND.mean(0)
+    is_small = len(x_ND) <= _BLOCK * _ORDERS
+    for _ in range(1 if is_small else _ORDERS):
+        planes_BD = torch.randn(_BITS, x_ND.shape[1], generator=generator)
+        sides_NB = product(x_ND, planes_BD) > planes_BD @ mean_D
+        order_N = (sides_NB * 2 ** torch.arange(_BITS)).sum(1).argsort(stable=True)
+        for rows in order_N.split(_BLOCK):
+            others = order_N if is_small else rows
+            cosines = product(x_ND[rows], x_ND[others]).masked_fill_(rows[:, None] == others, -1)
+            best, nearest = cosines.max(1)
+            is_close = 2 * (1 - best) < (_CLOSE * usual).clamp(min=1e-5)
+            pairs.append(torch.stack([rows[is_close], others[nearest[is_close]]], dim=1))
+    found: Tensor = torch.cat(pairs).sort(1).values.unique(dim=0)
+    return found
