@@ -21,7 +21,10 @@ SEEDS = 10
 def audited(table: pd.DataFrame, folder: Path, seed: int = 0) -> tuple[pd.DataFrame, list[str]]:
     """The audit's table of images, and what it named. It is not told the groups."""
     table.drop(columns="group").to_csv(data := folder / "untold.csv", index=False)
-    audit(AuditConfig(data=str(data), seed=seed, overwrite=True), str(out := folder / "audit"))
+    audit(
+        AuditConfig(data=str(data), seed=seed, overwrite=True, executor="inline"),
+        str(out := folder / "audit"),
+    )
     found = json.loads((out / "summary.json").read_text())["shortcuts"]
     names = [f"{own['name']}: {' / '.join(own['values'])}" for own in found]
     return pd.read_csv(out / "images.csv"), names

@@ -48,9 +48,9 @@ class Finder:
             clues += [clue for clue in said if clue.name not in named]
         known = [torch.tensor(own.codes) for own in found if own.is_shortcut]
         for guess in guess_contexts(self._evidence, clues, known):
-            if guess.gap:
+            if guess.gap > _LEAST_SEEN:
                 found.append(_factor(guess, _names(guess), "proposed"))
-            else:
+            elif not guess.gap:
                 self.notes.append(
                     f"The classes differ in {guess.clue.name} almost without exception. That may "
                     "be their nature, or a trace of where the images came from. With no "

@@ -12,7 +12,7 @@ from torch import Tensor
 from runner.audit.labels import Labels
 from runner.core.calibration import Calibration, calibrate
 from runner.core.classifier import Linear, combined, mean_by
-from runner.core.discriminant import Context, groups_of
+from runner.core.discriminant import Context, groups_of, missing_groups
 from runner.methods import Candidate, Data, Method, blind
 from runner.methods.data import Split
 from runner.methods.registry import METHODS
@@ -98,6 +98,10 @@ def fit_fixes(labels: Labels, x: Tensor, seed: int) -> tuple[list[Fix], Fix]:
                 best(name, fit(METHODS[name], **grid), lambda own: worst(own.classifier)[0])
             )
 
+    # If a group is missing, a classifier that takes the shortcut can't be caught failing on it.
+    shortcuts = (torch.tensor(own.codes)[train] for own in heeded if own.is_shortcut)
+    if any(len(missing_groups(split.y, own)) for own in shortcuts):
+        return fixes, favourite
     # Validation groups are small, so the favourite gives way only to a clear winner.
     winner = max(fixes, key=lambda own: own.val_worst)
     is_clear = winner.val_worst - favourite.val_worst > 2 * favourite.val_error

@@ -21,7 +21,7 @@ from runner.core.discriminant import Context
 from runner.core.evidence import Evidence, skew_of, whitening
 
 # Gaps, in deviations. Cutting one bell curve in two gives about 2.5.
-_GAP, _GAP_IF_NEVER_THE_CLASS, _MEASURED_GAP = 4.0, 3.7, 5.5
+_GAP, _GAP_IF_NEVER_THE_CLASS, _MEASURED_GAP = 4.0, 3.7, 3.9
 _SURE_GAP, _MOST_SKEW = 6.0, 0.94
 LEAST_SKEW, _FEWEST_UNUSUAL, _MOST_CONTEXTS = 0.15, 4, 8
 _SAME_ABOVE = 0.4
@@ -118,10 +118,17 @@ def _guess(clue: Clue, z_NK: Tensor, centres_MK: Tensor, images: Evidence) -> Gu
     gap = images.gap(context_N) if is_usable() else 0.0
     # Refining leads to some gap from any start, even to one between two kinds of a class. So a
     # clue that might be about the class must show its gap before.
-    is_plain = clue.is_measured and own_gap > _MEASURED_GAP
+    by_chance = 8 * z_NK.shape[1] / len(images.y)
+    is_plain = clue.is_measured and own_gap > _MEASURED_GAP + by_chance
     if not (clue.is_never_the_class or gap > _GAP or is_plain):
         return None
-    if not clue.is_measured:
+    if clue.is_measured:
+        for _ in range(3):
+            context_N = images.likeliest(z_NM, context_N)
+        if not is_usable(0):
+            return None
+        gap = images.gap(context_N) if is_usable() else 0.0
+    else:
         if not is_usable():
             return None
         context_N = images.nearest(images.scores(context_N), context_N)

@@ -17,10 +17,11 @@ from torch import Tensor
 
 from runner.core.classifier import Linear, combined, covariance, mean_by, principal_axes
 from runner.core.probes import balancing_weights
+from runner.core.thresholds import Margins, fairest
 
-_BLINDNESS, _SHARPNESS = 120.0, 100.0
-_SOFTNESS = 0.35  # of an error's edge, in deviations of the margin
-_STEPS, _MOST_ROWS_A_GROUP, _MOST_LOGITS, _MOST_TILTS = 60, 2000, 4_000_000, 100
+_BLINDNESS, _MOST_TILTS = 120.0, 100
+_SHOWING, _CAUTION = 0.5, 100.0
+_FEWEST_A_GROUP, _MOST_IMAGINED = 3, 20_000
 
 
 class Context(NamedTuple):
@@ -81,8 +82,11 @@ def fit_blind(
     fold_N: Tensor,
 ) -> list[Fitted]:
     """Discriminants whose thresholds suit the worst group, as cross-validation shows it."""
-    members = [_members(context.values, y_N).to(x_ND) for context in contexts]
-    members_NM = torch.cat(members or [x_ND.new_zeros(len(x_ND), 1)], dim=1)
+    members_NM = torch.cat([_members(context.values, y_N) for context in contexts], dim=1)
+    rows_R, shift_RM, imagined, hidden = _with_missing_groups(y_N, contexts, members_NM)
+    if hidden:  # Validation can't show how badly a classifier carries over, so be careful.
+        unusual = min(int(is_unusual(y_N, context.values).sum()) for context in contexts)
+        shrinkages = [own + _CAUTION / max(unusual, _FEWEST_A_GROUP) for own in shrinkages]
     held_out = [x_ND.new_empty(len(x_ND), classes + members_NM.shape[1]) for _ in shrinkages]
     for fold in fold_N.unique().tolist():
         rest, out_ND = fold_N != fold, x_ND[fold_N == fold]
@@ -90,13 +94,55 @@ def fit_blind(
         for scores, head in zip(held_out, heads, strict=True):
             scores[~rest] = head(out_ND)
 
-    groups = [own for context in contexts for own in groups_of(y_N, context)] or [y_N]
-    may_tilt = bool(contexts) and classes * members_NM.shape[1] <= _MOST_TILTS
-    fitted = []
+    groups = [own for context in imagined for own in groups_of(y_N[rows_R], context)]
+    may_tilt, fitted = classes * members_NM.shape[1] <= _MOST_TILTS, []
     for head in discriminants(x_ND, y_N, members_NM, classes, shrinkages):
-        mix, worst = _fairest(_Margins(held_out.pop(0), y_N, groups, classes), may_tilt)
-        fitted.append(Fitted(Linear(mix.weight @ head.weight, mix(head.bias[None])[0]), worst))
+        scores = held_out.pop(0)
+        effects = context_effects(scores - mean_by(y_N, scores)[y_N], y_N, members_NM)
+        scores = scores[rows_R].addmm_(shift_RM, effects)
+        for imagined_R, real_N in hidden:
+            usual = scores[: len(y_N)][real_N].mean(0)
+            scores[imagined_R] = usual.lerp(scores[imagined_R], _SHOWING)
+        mix, worst = fairest(Margins(scores, y_N[rows_R], groups, classes), may_tilt)
+        fitted.append(Fitted(head.then(mix), worst))
     return fitted
+
+
+def missing_groups(y_N: Tensor, values_N: Tensor) -> Tensor:
+    """Each pair of a class and a context that has next to no rows."""
+    known = values_N >= 0
+    sizes_CM = y_N.new_zeros(int(y_N.max()) + 1, int(values_N.max()) + 1)
+    sizes_CM.index_put_((y_N[known], values_N[known]), y_N.new_ones(()), accumulate=True)
+    return ((sizes_CM < _FEWEST_A_GROUP) & (sizes_CM.sum(0) >= _FEWEST_A_GROUP)).nonzero()
+
+
+def _with_missing_groups(
+    y_N: Tensor, contexts: Sequence[Context], members_NM: Tensor
+) -> tuple[Tensor, Tensor, list[Context], list[tuple[slice, Tensor]]]:
+    """Every row, and then some again, moved into a context in which their class was never seen.
+
+    Without them, a mark that only one class ever has would look safe to go by. Such a mark may also
+    hide part of the class, as blur does. So the last list pairs the rows that were moved to a
+    context of one class with that context's real rows, towards which they are to be drawn.
+    """
+    rows, shifts = [torch.arange(len(y_N))], [torch.zeros_like(members_NM)]
+    values, start = [torch.stack([context.values for context in contexts])], 0
+    hidden, classes = [], int(y_N.max()) + 1
+    for place, context in enumerate(contexts):
+        missing, end = missing_groups(y_N, context.values), start + int(context.values.max()) + 1
+        for y, value in missing.tolist():
+            own = (y_N == y).nonzero()[:, 0]
+            rows.append(own := own[:: max(4, len(own) * len(missing) // _MOST_IMAGINED)])
+            shifts.append(shift := torch.zeros_like(members_NM[own]))
+            shift[:, start:end] -= members_NM[own, start:end]
+            shift[:, start + value] += 1
+            values.append(values[0][:, own].index_fill(0, torch.tensor(place), value))
+            if (missing[:, 1] == value).sum() == classes - 1:
+                count = sum(map(len, rows))
+                hidden.append((slice(count - len(own), count), context.values == value))
+        start = end
+    moved = zip(contexts, torch.cat(values, dim=1), strict=True)
+    return torch.cat(rows), torch.cat(shifts), [c._replace(values=own) for c, own in moved], hidden
 
 
 def is_unusual(y_N: Tensor, values_N: Tensor) -> Tensor:
@@ -118,64 +164,3 @@ def _members(values_N: Tensor, y_N: Tensor) -> Tensor:
     known, members_NM = values_N >= 0, F.one_hot(values_N.clamp(min=0)).float()
     usual_CM = mean_by(y_N[known], members_NM[known], int(y_N.max()) + 1)
     return members_NM.where(known[:, None], usual_CM[y_N])
-
-
-class _Margins:
-    """Each group's accuracy, were the logits shifted. Errors are counted softly, and a small group
-    is drawn towards its class, so that the shifts don't follow single images."""
-
-    def __init__(self, scores: Tensor, y_N: Tensor, groups: Sequence[Tensor], classes: int) -> None:
-        finest_N = combined(*groups)
-        most = max(50, _MOST_LOGITS // classes // (int(finest_N.max()) + 1))
-        kept_N = min(most, _MOST_ROWS_A_GROUP) / torch.bincount(finest_N)[finest_N]
-        rows = torch.rand(len(y_N), generator=torch.Generator().manual_seed(0)).to(kept_N) < kept_N
-        logits_NC, contexts_NM, self._y_N = (
-            scores[rows, :classes],
-            scores[rows, classes:],
-            y_N[rows],
-        )
-        self._weights_N = kept_N[rows].clamp(max=1).reciprocal()
-        self._parts = [own[rows].unique(return_inverse=True)[1] for own in groups]
-
-        others_NC = logits_NC.scatter(1, self._y_N[:, None], -torch.inf)
-        rivals_NR, self._rival_NR = others_NC.topk(min(3, classes - 1))
-        margins_NR = logits_NC.gather(1, self._y_N[:, None]) - rivals_NR
-        spread_N = margins_NR[:, 0] - mean_by(self._y_N, margins_NR[:, 0])[self._y_N]
-        self.deviation = spread_N.std().clamp(min=1e-6)
-        self._margins_NR = margins_NR / self.deviation
-        self.scales_M = contexts_NM.std(0).clamp(min=1e-9)
-        self._terms_NM = F.pad(contexts_NM / self.scales_M, (0, 1), value=1)
-        self.unshifted_CM = scores.new_zeros(classes, self._terms_NM.shape[1])
-
-    def accuracies(self, shifts_CM: Tensor) -> Tensor:
-        """The last column of the shifts is constant, and the others multiply a context's score."""
-        apart_NRM = shifts_CM[self._y_N, None] - shifts_CM[self._rival_NR]
-        margins_NR = self._margins_NR + (apart_NRM * self._terms_NM[:, None]).sum(2)
-        right_N = (1.7 * margins_NR.amin(1) / _SOFTNESS).sigmoid()
-        usual_N, found = mean_by(self._y_N, right_N)[self._y_N], []
-        for part_N in self._parts:
-            sizes_N = torch.bincount(part_N)[part_N]
-            weighted_N = usual_N.lerp(right_N, sizes_N / (sizes_N + 5)) * self._weights_N
-            found.append(mean_by(part_N, weighted_N) / mean_by(part_N, self._weights_N))
-        return torch.cat(found)
-
-
-def _fairest(margins: _Margins, may_tilt: bool) -> tuple[Linear, float]:
-    """From logits and contexts' scores to the logits with the best worst group, and its accuracy.
-
-    A tilt lets a threshold move with the context, for a class that shows less in one of them.
-    """
-    shifts_CM = margins.unshifted_CM.clone().requires_grad_()
-    free_M = F.pad(torch.full_like(margins.scales_M, may_tilt / 2), (0, 1), value=1)
-    optimiser = torch.optim.Adam([shifts_CM])
-    with torch.enable_grad():
-        for step in range(_STEPS):
-            optimiser.param_groups[0]["lr"] = 0.04 * (1 - step / _STEPS)
-            optimiser.zero_grad()
-            (-_SHARPNESS * margins.accuracies(shifts_CM * free_M)).logsumexp(0).backward()
-            optimiser.step()
-    best_CM = shifts_CM.detach() * free_M
-    tilts_CM, kept_CC = best_CM[:, :-1] / margins.scales_M, torch.eye(len(best_CM)).to(best_CM)
-    weight = torch.cat([kept_CC, tilts_CM * margins.deviation], dim=1)
-    worst = float(margins.accuracies(best_CM).min())
-    return Linear(weight, best_CM[:, -1] * margins.deviation), worst

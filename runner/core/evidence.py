@@ -53,6 +53,16 @@ class Evidence:
         centres_MM = mean_by(context_N[self.rows], scores_NM[self.rows])
         return torch.cdist(scores_NM, centres_MM).argmin(1)
 
+    def likeliest(self, scores_NM: Tensor, context_N: Tensor) -> Tensor:
+        """Like `nearest`, but a labelled row needs more evidence for a context that its class
+        seldom has. Otherwise the guess's own errors would make up most of the small groups."""
+        own, scores = context_N[self.rows], scores_NM[self.rows]
+        centres_MM = mean_by(own, scores)
+        variance = (scores - centres_MM[own]).square().mean().clamp(min=1e-9)
+        costs_NM = torch.cdist(scores_NM, centres_MM).square() / (2 * variance)
+        costs_NM[self.rows] -= (self.sizes(context_N, len(centres_MM)) + 0.5).log()[self.y]
+        return costs_NM.argmin(1)
+
     def sizes(self, context_N: Tensor, count: int) -> Tensor:
         members = F.one_hot(context_N[self.rows], count).float()
         return (mean_by(self.y, members) * torch.bincount(self.y)[:, None]).round()

@@ -15,10 +15,10 @@ PROPERTIES = {
     "blur": slice(3, 6),
     "size": slice(6, 7),
     "aspect ratio": slice(7, 8),
-    "tint": slice(8, 18),
+    "tint": slice(8, 24),
 }
 """Each one's columns. The first rises with brightness, sharpness, size and width."""
-_SIDE, _COLUMNS = 160, 18
+_SIDE, _COLUMNS = 160, 24
 
 
 def measure(paths: Sequence[str], threads: int) -> NDArray[np.float32]:
@@ -62,9 +62,13 @@ def _measure(path: str) -> list[float]:
     ]
     # A tint shows best in the darkest and lightest pixels, which are otherwise nearly grey.
     counts = np.cumsum(np.reshape(small.histogram(), (3, 256)), axis=1) / _SIDE**2
-    dark, light, mean = (counts < 0.03).sum(1), (counts < 0.97).sum(1), (1 - counts).sum(1)
+    dark, light, mean = (counts < 0.01).sum(1), (counts < 0.99).sum(1), (1 - counts).sum(1)
     levels = np.stack([dark, mean, light]) / 255
-    colourful = np.ptp(np.asarray(small.reduce(8)), axis=2).mean() / 255
+    # Edges are nearly grey too, whatever the scene's colours.
+    pixels = np.asarray(small.reduce(2), np.float32)
+    edges = np.log(np.abs(np.diff(pixels, axis=0)).mean((0, 1)) + 0.1)
+    casts = (pixels - pixels.mean(2, keepdims=True))[::2, ::2].reshape(-1, 3).T / 255
+    colourful = np.abs(casts).mean()
     return [
         *levels.mean(1),
         *-np.diff(steps),
@@ -72,4 +76,6 @@ def _measure(path: str) -> list[float]:
         np.log(image.width / image.height),
         *(levels - levels.mean(1, keepdims=True)).ravel(),
         colourful,
+        *(edges - edges.mean()),
+        *np.quantile(casts, [0.05, 0.95], axis=1).mean(0),
     ]
