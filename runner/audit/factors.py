@@ -41,16 +41,17 @@ class Finder:
         """The shortcuts first, and the most skewed of them first."""
         found = [self._assessed(self._filled(own)) for own in self._labels.factors]
         found += [self._suspected(phrases_of(own)) for own in suspects]
-        clues = self._measured()
-        if self._encode:
-            named = {clue.name for clue in clues} | self._passed_over
-            said = text_clues(self._x, self._y, self._labels.classes, self._encode)
-            clues += [clue for clue in said if clue.name not in named]
+        measured = self._measured()
+        said = (
+            text_clues(self._x, self._y, self._labels.classes, self._encode) if self._encode else []
+        )
+        # The pixels tell a tint from a coloured mark, which phrases do not.
+        clues = [*(measured or []), *(c for c in said if c.name != "tint" or measured is None)]
         known = [torch.tensor(own.codes) for own in found if own.is_shortcut]
         for guess in guess_contexts(self._evidence, clues, known):
-            if guess.gap > _LEAST_SEEN:
-                found.append(_factor(guess, _names(guess), "proposed"))
-            elif not guess.gap:
+            if guess.gap:
+                found.append(_factor(guess, *self._names(guess), "proposed"))
+            else:
                 self.notes.append(
                     f"The classes differ in {guess.clue.name} almost without exception. That may "
                     "be their nature, or a trace of where the images came from. With no "
@@ -134,11 +135,28 @@ class Finder:
                 "guess, and the fix ignores them. If it matters, fill in a column for --group on "
                 "some images."
             )
-        return _factor(guess, phrases, "suspected")
+        return _factor(guess, clue.name, phrases, "suspected")
 
-    def _measured(self) -> list[Clue]:
+    def _names(self, guess: Guess) -> tuple[str, list[str]]:
+        name, typical = guess.clue.name, guess.typical_MK
+        shifts = typical - typical.mean(0)
+        if guess.clue.is_measured:
+            shifts = (
+                self._evidence.effects(guess.clue.scores_NK, guess.context_N)
+                if guess.gap
+                else shifts
+            )
+            name, values = properties.describe(name, typical.numpy(), shifts.numpy())
+        else:
+            kind = KINDS[name]
+            tops = shifts[:, : len(kind.phrases)].topk(2).indices.tolist()
+            values = [" or ".join(kind.phrases[i] for i in own) for own in tops]
+            if kind.plain:
+                values[int(shifts[:, -1].argmax())] = kind.plain
+        return name, [own + f" ({i + 1})" * (values.count(own) > 1) for i, own in enumerate(values)]
+
+    def _measured(self) -> list[Clue] | None:
         """A sample shows whether any property is worth measuring in all the images."""
-        self._passed_over: set[str] = set()
         paths, rows = self._labels.images["path"], self._evidence.rows
         most = max(_FIRST_MEASURED // len(self._labels.classes), _FIRST_MEASURED_A_CLASS)
         chances = torch.rand(len(rows), generator=torch.Generator().manual_seed(0))
@@ -147,9 +165,9 @@ class Finder:
             self.notes.append(
                 "The images are not here, so blur, size and the like were not measured."
             )
-            return []
-        self._passed_over, threads = {"tint"}, torch.get_num_threads()
-        found = torch.full((len(paths), properties.PROPERTIES["tint"].stop), torch.nan)
+            return None
+        threads = torch.get_num_threads()
+        found = torch.full((len(paths), properties.COLUMNS), torch.nan)
 
         def measure(some: Tensor) -> None:
             found[some] = torch.tensor(
@@ -167,11 +185,11 @@ class Finder:
         return clues(found)
 
 
-def _factor(guess: Guess, names: list[str], source: str) -> Factor:
+def _factor(guess: Guess, name: str, names: list[str], source: str) -> Factor:
     codes, is_shortcut = guess.context_N.numpy(), bool(guess.gap) and guess.skew >= LEAST_SKEW
     everyone = np.ones(len(codes), bool)
     return Factor(
-        guess.clue.name,
+        name,
         names,
         codes,
         everyone,
@@ -180,16 +198,3 @@ def _factor(guess: Guess, names: list[str], source: str) -> Factor:
         is_shortcut,
         guess.context.is_sure,
     )
-
-
-def _names(guess: Guess) -> list[str]:
-    shifts = guess.typical_MK - guess.typical_MK.mean(0)
-    if guess.clue.is_measured:
-        names = [properties.describe(guess.clue.name, own.numpy()) for own in shifts]
-    else:
-        kind = KINDS[guess.clue.name]
-        tops = shifts[:, : len(kind.phrases)].topk(2).indices.tolist()
-        names = [" or ".join(kind.phrases[i] for i in own) for own in tops]
-        if kind.plain:
-            names[int(shifts[:, -1].argmax())] = kind.plain
-    return [name + f" ({i + 1})" * (names.count(name) > 1) for i, name in enumerate(names)]

@@ -19,7 +19,7 @@ from runner.output import AUDITED
 from runner.reporting.plots import group_plot
 from runner.reporting.report import Figure, Gallery, Report, Section, Table
 
-GROUPS_SHOWN, GALLERIES, PICTURES, SIDE = 12, 3, 8, 200
+GROUPS_SHOWN, GALLERIES, PICTURES, SIDE = 12, 3, 7, 200
 YOURS = "your model"
 
 
@@ -123,7 +123,7 @@ def _mistakes(found: Findings, shown: Mapping[str, tuple[Measures, Outputs]]) ->
     for group in (test.worst_first(outputs) or test.groups)[:GALLERIES]:
         wrong = np.random.default_rng(0).permutation(group.rows[~right[group.rows]])[:PICTURES]
         caption = f"Images of “{group.name}” that {FIXES.get(name, name)} gets wrong."
-        lines = [f"called {classes[own]}" for own in outputs.predicted[wrong]]
+        lines = [f"called “{classes[own]}”" for own in outputs.predicted[wrong]]
         galleries += _gallery(caption, test.labels.images.iloc[wrong], lines)
     return galleries
 
@@ -186,7 +186,7 @@ def _every_fix(found: Findings) -> Table:
         for fix in found.fixes
     )
     caption = (
-        "The favourite is `blind` if there is a shortcut, and otherwise the plain or balanced one. "
+        "The favourite is “blind” if there is a shortcut, and otherwise the plain or balanced one. "
         "It gives way only to one that is clearly better on validation. No test figure has a say."
     )
     return Table("fixes", "Every classifier tried", caption, rows, folded=True)

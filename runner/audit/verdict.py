@@ -67,7 +67,7 @@ def recommendation(found: Findings) -> list[str]:
     if name == PLAIN:
         return ["No fix is needed: none did clearly better on the validation images."]
     before, after = found.outputs[PLAIN], found.outputs[name]
-    line = f"Recommended: {FIXES[name]} (`{name}`), chosen on the validation images."
+    line = f"Recommended: {FIXES[name]} (“{name}” in the tables), chosen on the validation images."
     if test.ranked:
         worst = _moves(test.change(before, after, worst=True))
         line += f" The worst group's accuracy {worst}, to {percent(test.worst(after))}."

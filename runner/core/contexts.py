@@ -21,8 +21,9 @@ from runner.core.discriminant import Context
 from runner.core.evidence import Evidence, skew_of, whitening
 
 # Gaps, in deviations. Cutting one bell curve in two gives about 2.5.
-_GAP, _GAP_IF_NEVER_THE_CLASS, _MEASURED_GAP = 4.0, 3.7, 3.9
-_SURE_GAP, _MOST_SKEW = 6.0, 0.94
+_GAP, _REFINED_GAP, _OWN_GAP = 4.0, 3.7, 3.9
+_WIDE, _SURE_GAP, _MOST_SKEW = 5.0, 6.0, 0.94
+_SEEN, _NARROW_SEEN = 1.0, 2.5  # in the vectors, for a measured clue
 LEAST_SKEW, _FEWEST_UNUSUAL, _MOST_CONTEXTS = 0.15, 4, 8
 _SAME_ABOVE = 0.4
 
@@ -34,6 +35,8 @@ class Clue:
     is_measured: bool = False
     """From the pixels, in units of its own. Otherwise the scores are likenesses to phrases."""
     is_never_the_class: bool = False
+    is_added: bool = False
+    """To a picture, as a mark is, and no part of what it shows."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Guess:
     skew: float
     """From 0, if every class has the same mixture of contexts, to 1, if some two share none."""
     gap: float
-    """In the vectors."""
+    """In the vectors, or 0 if too few images are exceptions to measure it."""
     own_gap: float
     """In the clue's scores."""
 
@@ -61,7 +64,7 @@ def guess_contexts(
     found = [guess for clue in clues if (guess := _best_guess(clue, images))]
     # One shortcut shows in several clues, and is named after the one that shows it best.
     kept: list[Guess] = []
-    for guess in sorted(found, key=lambda own: -own.own_gap * (1 + own.clue.is_measured)):
+    for guess in sorted(found, key=lambda g: (not g.gap, -g.own_gap * (1 + g.clue.is_measured))):
         others = [*known, *(own.context_N for own in kept)]
         if all(images.shared(guess.context_N, own) < _SAME_ABOVE for own in others):
             kept.append(guess)
@@ -78,7 +81,7 @@ def guess_suspected(images: Evidence, clue: Clue) -> Guess:
     if _has_unusual(images.sizes(context_N, count)):
         refined_N = images.nearest(images.scores(context_N), context_N)
         seen = images.gap(refined_N) if _has_unusual(images.sizes(refined_N, count)) else 0.0
-        if seen > _GAP_IF_NEVER_THE_CLASS:
+        if seen > _REFINED_GAP:
             context_N, gap = refined_N, seen
     typical_MK = mean_by(context_N[images.rows], clue.scores_NK[images.rows], count)
     return Guess(clue, context_N, typical_MK, skew_of(images.sizes(context_N, count)), gap, 0.0)
@@ -109,33 +112,34 @@ def _guess(clue: Clue, z_NK: Tensor, centres_MK: Tensor, images: Evidence) -> Gu
         sizes_CM = images.sizes(context_N, count)
         return _has_unusual(sizes_CM, fewest) and skew_of(sizes_CM) >= LEAST_SKEW
 
+    def measured_gap() -> float:
+        return (
+            images.gap(context_N) if is_usable(2 if own_gap > _WIDE else _FEWEST_UNUSUAL) else 0.0
+        )
+
     if clue.is_measured:
         for _ in range(3):
             context_N = images.nearest(z_NM, context_N)
     if not is_usable(0):
         return None
     own_gap = _own_gap(z_NM[images.rows], context_N[images.rows])
-    gap = images.gap(context_N) if is_usable() else 0.0
     # Refining leads to some gap from any start, even to one between two kinds of a class. So a
-    # clue that might be about the class must show its gap before.
-    by_chance = 8 * z_NK.shape[1] / len(images.y)
-    is_plain = clue.is_measured and own_gap > _MEASURED_GAP + by_chance
-    if not (clue.is_never_the_class or gap > _GAP or is_plain):
-        return None
-    if clue.is_measured:
-        for _ in range(3):
+    # clue that might be about the class must show a gap before.
+    is_plain = count == 2 and own_gap > _OWN_GAP + 8 * z_NK.shape[1] / len(images.y)
+    if not clue.is_never_the_class:
+        if not (is_plain or measured_gap() > _GAP):
+            return None
+        for _ in range(3 * is_plain):
             context_N = images.likeliest(z_NM, context_N)
-        if not is_usable(0):
-            return None
-        gap = images.gap(context_N) if is_usable() else 0.0
-    else:
-        if not is_usable():
-            return None
+    if not clue.is_measured and is_usable():
         context_N = images.nearest(images.scores(context_N), context_N)
-        if not is_usable() or (gap := images.gap(context_N)) < _GAP_IF_NEVER_THE_CLASS:
-            return None
+    gap = measured_gap()
+    least = _REFINED_GAP if not clue.is_measured else _SEEN if own_gap > _WIDE else _NARROW_SEEN
+    has_no_exceptions = not gap and own_gap > _WIDE and (clue.is_measured or clue.is_added)
+    if not is_usable(0) or not (gap > least or has_no_exceptions):
+        return None
     skew = skew_of(images.sizes(context_N, count))
-    if skew > _MOST_SKEW and not (clue.is_measured or clue.is_never_the_class):
+    if skew > _MOST_SKEW and not (clue.is_measured or clue.is_added or clue.is_never_the_class):
         return None  # It is the class, and the few exceptions are wrong labels.
     typical_MK = mean_by(context_N[images.rows], clue.scores_NK[images.rows])
     return Guess(clue, context_N, typical_MK, skew, gap, own_gap)

@@ -21,7 +21,7 @@ from runner.core.thresholds import Margins, fairest
 
 _BLINDNESS, _MOST_TILTS = 120.0, 100
 _SHOWING, _CAUTION = 0.5, 100.0
-_FEWEST_A_GROUP, _MOST_IMAGINED = 3, 20_000
+_FEWEST_A_GROUP, _MOST_IMAGINED = 2, 20_000
 
 
 class Context(NamedTuple):

@@ -33,6 +33,11 @@ class Evidence:
     def within(self, values: Tensor) -> Tensor:
         return values - mean_by(self.y, values)[self.y]
 
+    def effects(self, values_NK: Tensor, context_N: Tensor) -> Tensor:
+        """M × K: what each context adds to these values, within a class."""
+        members = F.one_hot(context_N[self.rows]).to(values_NK)
+        return context_effects(self.within(values_NK[self.rows]), self.y, members)
+
     def scores(self, context_N: Tensor) -> Tensor:
         """N × M, along what tells the contexts apart within a class. No row has seen its own."""
         members = F.one_hot(context_N[self.rows]).to(self._white)

@@ -11,38 +11,50 @@ from runner import locations
 from runner.datasets.decoding import Unreadable, decode_image, open_image
 
 PROPERTIES = {
-    "brightness": slice(0, 3),
-    "blur": slice(3, 6),
-    "size": slice(6, 7),
-    "aspect ratio": slice(7, 8),
-    "tint": slice(8, 24),
+    "blur": slice(0, 3),
+    "size": slice(3, 4),
+    "aspect ratio": slice(4, 5),
+    "colour": slice(5, 24),
 }
-"""Each one's columns. The first rises with brightness, sharpness, size and width."""
-_SIDE, _COLUMNS = 160, 24
+"""Each one's columns."""
+COLUMNS, _SIDE = 24, 160
+_HUES = ("red", "yellow", "green", "blue-green", "blue", "purple")
+_OPPOSITES = {
+    "blur": ("blurred", "sharp"),
+    "size": ("smaller", "larger"),
+    "aspect ratio": ("taller", "wider"),
+}
 
 
 def measure(paths: Sequence[str], threads: int) -> NDArray[np.float32]:
     """A row an image, of NaN if it can't be read."""
     with ThreadPoolExecutor(threads) as pool:
-        return np.array(list(pool.map(_measure, paths)), np.float32).reshape(-1, _COLUMNS)
+        return np.array(list(pool.map(_measure, paths)), np.float32).reshape(-1, COLUMNS)
 
 
-def describe(name: str, shift: NDArray[np.floating]) -> str:
-    """What images are called whose measures differ so from the others'."""
-    if name == "tint":
-        cast = shift[:9].reshape(3, 3).sum(0)
-        if abs(shift[9]) > 2 * np.abs(cast).max():
-            return "more colourful" if shift[9] > 0 else "greyer"
-        hue = np.arctan2(np.sqrt(3) * (cast[1] - cast[2]), 2 * cast[0] - cast[1] - cast[2])
-        hues = ("redder", "yellower", "greener", "more blue-green", "bluer", "more purple")
-        return hues[round(hue / (np.pi / 3)) % 6]
-    words = {
-        "brightness": ("darker", "brighter"),
-        "blur": ("blurred", "sharp"),
-        "size": ("smaller", "larger"),
-        "aspect ratio": ("taller", "wider"),
-    }
-    return words[name][int(shift.sum() > 0)]
+def describe(
+    name: str, typical: NDArray[np.floating], shifts: NDArray[np.floating]
+) -> tuple[str, list[str]]:
+    """A name for what differs, and one for each context. A context's row of `shifts` says how its
+    images differ from others of their class, and its row of `typical` what they are like."""
+    if name != "colour":
+        return name, [_OPPOSITES[name][int(own.sum() > 0)] for own in shifts]
+    light, casts, colourful = (
+        shifts[:, :3].mean(1),
+        shifts[:, 3:12].reshape(-1, 3, 3).mean(1),
+        shifts[:, 12],
+    )
+    if np.abs(casts).max() < np.abs(light).max() / 2:
+        return "brightness", ["brighter" if own > 0 else "darker" for own in light]
+    if typical[:, 12].min() < 0.005:
+        return "colour", ["in colour" if own > 0 else "black and white" for own in colourful]
+    angles = np.arctan2(np.sqrt(3) * (casts[:, 1] - casts[:, 2]), casts @ [2, -1, -1])
+    hues = [_HUES[round(own / (np.pi / 3)) % 6] for own in angles]
+    if len(hues) > 2:
+        return "tint", [f"more {hue}" for hue in hues]
+    # The tinted context is the one whose darkest and lightest pixels are further from grey.
+    tinted = int(np.abs(typical[:, 3:6] + typical[:, 9:12]).sum(1).argmax())
+    return "tint", [f"{'more' if own == tinted else 'less'} {hues[tinted]}" for own in range(2)]
 
 
 def _measure(path: str) -> list[float]:
@@ -51,7 +63,7 @@ def _measure(path: str) -> list[float]:
         width, height = open_image(content).size
         image = decode_image(content, at_least=_SIDE)
     except (Unreadable, FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):
-        return [np.nan] * _COLUMNS
+        return [np.nan] * COLUMNS
     small = ImageOps.fit(image, (_SIDE, _SIDE), Image.Resampling.BILINEAR)
     grey = np.asarray(small.convert("L"), np.float32)
     steps = [
@@ -70,10 +82,10 @@ def _measure(path: str) -> list[float]:
     casts = (pixels - pixels.mean(2, keepdims=True))[::2, ::2].reshape(-1, 3).T / 255
     colourful = np.abs(casts).mean()
     return [
-        *levels.mean(1),
         *-np.diff(steps),
         np.log(width * height),
         np.log(image.width / image.height),
+        *levels.mean(1),
         *(levels - levels.mean(1, keepdims=True)).ravel(),
         colourful,
         *(edges - edges.mean()),

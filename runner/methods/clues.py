@@ -14,7 +14,8 @@ _LEAST_SUBJECT = 0.58
 
 
 def text_clues(x_ND: Tensor, y_N: Tensor, classes: Sequence[str], encode: Encode) -> list[Clue]:
-    """A place is a background only in pictures of something else, and only people have a gender.
+    """A place and its weather are context only in pictures of something else, and only people
+    have a gender.
 
     A kind of context is passed over if a class is named after one of its phrases.
     """
@@ -26,11 +27,16 @@ def text_clues(x_ND: Tensor, y_N: Tensor, classes: Sequence[str], encode: Encode
     subject_N = (people_N.maximum(things_N) - usual_N) / (places_NK.amax(1) - usual_N + 1e-9)
     shows_subject = mean_by(y_N[known], subject_N[known].clamp(0, 1)).mean() > _LEAST_SUBJECT
     shows_people = shows_subject and (people_N > things_N)[known].float().mean() > 0.5
-    unfit = ["background"] * (not shows_subject)
+    unfit = ["background", "lighting"] * (not shows_subject)
     unfit += ["apparent gender", "apparent age"] * (not shows_people)
     named = {_stem(name) for name in classes}
     return [
-        Clue(name, scores_NK - scores_NK.mean(1, True), is_never_the_class=name == "background")
+        Clue(
+            name,
+            scores_NK - scores_NK.mean(1, True),
+            is_never_the_class=name == "background",
+            is_added=name == "mark",
+        )
         for name, scores_NK in likeness.items()
         if name not in unfit and not named & set(map(_stem, KINDS[name].phrases))
     ]

@@ -67,7 +67,7 @@ def comparison_report(results: pd.DataFrame, swept: Sequence[str]) -> Report:
     ]
     introduction = (
         "Every method had the same vectors and splits, and fitted each setting of its grid. A rule "
-        "then chose one setting without the test images. Ours are `blind` and `blind_groups`."
+        "then chose one setting without the test images. Ours are blind and blind_groups."
     )
     title = f"Methods compared: {series[0]['data']}"
     return Report(title, introduction, [t for t in tables if len(t.rows)], figures, notes)
