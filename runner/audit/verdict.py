@@ -38,7 +38,9 @@ def in_short(found: Findings) -> list[str]:
     average = f"A plain classifier gets {percent(test.rate(plain))} of the test images right"
     if ranked := test.worst_first(plain):
         worst = percent(test.rate(plain, ranked[0].rows))
-        lines.append(f"{average}, and {worst} in its worst group, “{ranked[0].name}”.")
+        small = sum(len(group.rows) < FEWEST_RANKED for group in test.groups)
+        unranked = f" Groups too small to rank: {small:,} of {len(test.groups):,}." * bool(small)
+        lines.append(f"{average}, and {worst} in its worst group, “{ranked[0].name}”.{unranked}")
     else:
         lines.append(f"{average}. No group has the {FEWEST_RANKED} test images that ranking needs.")
     return [*lines, *recommendation(found), *against_theirs(found)]
