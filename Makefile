@@ -19,7 +19,7 @@ demo: setup
 	$(BIN)/clipskew run demo
 
 test: setup
-	$(BIN)/pytest -m "not stack"
+	$(BIN)/pytest -m "not stack" -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-stack: setup stack-tools  ## Servers and a browser; needs Chromium on the PATH
 	$(BIN)/pytest -m stack

@@ -1,5 +1,6 @@
 """`clipskew predict`: a saved model on new images, with no Ray, MLflow or store."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from runner.evaluators.saved import Saved
 
 THRESHOLD, _ROWS = 0.5, 1024
+
+log = logging.getLogger(__name__)
 
 
 def predict(
@@ -92,9 +95,12 @@ def _classify(
     probabilities: bool,
     problems: dict[int, str],
 ) -> Iterator[pd.DataFrame]:
+    from runner.core.calibration import RARE_CLASSES
     from runner.evaluators.saved_classifier import SavedClassifier
 
     model = SavedClassifier(saved, device)
+    if model.allows_for_rarity:
+        log.info(RARE_CLASSES)
     if features:
         given = model.open_features(features, images)
         problems |= dict.fromkeys(np.flatnonzero(given.rows < 0).tolist(), "not in the features")

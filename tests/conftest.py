@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -15,6 +16,9 @@ from PIL import Image
 from safetensors.torch import save_file
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
+    torch.set_num_threads(max(1, os.cpu_count() // workers))
+    os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -27,6 +31,12 @@ TINY = {
     "vision_cfg": {"image_size": 32, "layers": 2, "width": 64, "patch_size": 16},
     "text_cfg": {"context_length": 20, "vocab_size": 49408, "width": 32, "heads": 4, "layers": 2},
 }
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that parallel workers end together."""
+    slow = ("test_recovery", "test_ray", "test_slurm", "test_distiller", "test_packaging")
+    items.sort(key=lambda item: item.path.stem not in slow)
 
 
 def write_model(folder, architecture=TINY, seed=0):
@@ -135,3 +145,10 @@ def embed(clipskew, tiny, tmp_path):
         return None if status else vectors_of(out)
 
     return run
+
+
+def example(page, containing, language="python"):
+    """The block of code in a page of the docs."""
+    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    (block,) = (own for own in blocks if containing in own)
+    return block

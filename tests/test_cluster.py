@@ -16,8 +16,9 @@ import runner
 from infra.stack import throwaway
 from runner import locations
 from runner.provenance import commit
+from tests import shortcut
 from tests.composed import compose
-from tests.conftest import CLIPSKEW, ROOT
+from tests.conftest import CLIPSKEW, ROOT, example
 from tests.planted import plant
 
 pytestmark = pytest.mark.stack
@@ -173,3 +174,21 @@ def test_a_multi_label_model_from_images_on_s3_is_the_local_one(
     assert list(results["map"]) == pytest.approx(list(local["map"]), abs=0.01)
     saved = mlflow.list_artifacts(job.summary()["mlflow_run_id"], "model")
     assert {file.path for file in saved} == {"model/model.json", "model/model.safetensors"}
+
+
+def test_a_plugin_reaches_workers_that_cannot_see_its_file(stack, submit, tiny, tmp_path):
+    shortcut.write(tmp_path)
+    for name in ("data.csv", "vectors.npy"):
+        stack.s3.put_object(
+            Bucket="clipskew", Key=f"pets/{name}", Body=(tmp_path / name).read_bytes()
+        )
+    # The driver reads the file once, and loading it removes it.
+    removal = (
+        f"import pathlib; pathlib.Path({str(tmp_path / 'mine.py')!r}).unlink(missing_ok=True)\n"
+    )
+    (tmp_path / "mine.py").write_text(example("docs/methods.md", "@method") + removal)
+    settings = {"data": "s3://clipskew/pets/data.csv", "features": "s3://clipskew/pets/vectors.npy"}
+    settings |= {"model": tiny, "group": "site", "plugins": tmp_path / "mine.py"}
+    job = submit("compare_methods", *as_arguments(settings), "method=[erm,centroids]").end()
+    assert job.summary()["executor"] == "ray" and not (tmp_path / "mine.py").exists()
+    assert job.results().query("method == 'centroids'")["val_mean"].min() > 0.85

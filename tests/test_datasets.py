@@ -72,7 +72,7 @@ def test_a_parquet_table_reads_like_the_csv(tmp_path):
         (CLEAN.replace("007", '"007'), "Check its quotes"),
         (CLEAN.replace("path", "file"), "no column named path"),
         (CLEAN.replace("group", "Label"), "two columns named 'label'"),
-        (CLEAN.replace("label", "lable"), "Did you mean 'lable'"),
+        (CLEAN.replace("label", "lable"), "has: lable, group"),
         ("path,label\n", "no rows"),
     ],
 )

@@ -193,7 +193,7 @@ def test_our_own_figures_never_become_data(run, tmp_path):
         ({"prompts": PROMPTS | {"dog": []}}, "'dog' needs a prompt"),
         ({"prompts": PROMPTS | {"dog": "very " * 30}}, "context length"),
         ({"prompts": PROMPTS | {"dog": ["Kitten", "a cat"]}}, "have the same ones"),
-        ({"group": "groop"}, "Did you mean 'group'"),
+        ({"group": "groop"}, "has: label, group"),
         ({"model": "timm:resnet18"}, "no text tower"),
         ({"data": "nowhere"}, "no images at"),
         ({"data": "s3://key:secret@bucket"}, "^data: [^@]*without credentials.$"),

@@ -54,7 +54,7 @@ def test_a_rerun_computes_nothing_and_a_grown_grid_only_its_new_cells(run, monke
     first = run()
     assert counts(first) == (4, 0)
     assert counts(run(words={"renamed": ["Dog", "owl", "cat"]})) == (5, 4)
-    monkeypatch.delattr(Inversion, "compute")
+    monkeypatch.setattr(Inversion, "compute", None)
     again = run(device="cpu", executor="ray")
     assert counts(again) == (0, 4)
     pd.testing.assert_frame_equal(again, first)

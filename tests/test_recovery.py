@@ -108,7 +108,9 @@ def test_a_long_search_forgets_and_still_arrives(invert, monkeypatch):
 
 def test_a_starting_text_helps_and_a_near_miss_is_not_exact(invert):
     whole = "three wet dogs, all tired of waiting, sit by the old red door"
-    (found,) = invert("--text", whole, "--initial", whole.replace("red", "blue"), "--seconds", 120)
+    (found,) = invert(
+        "--text", whole, "--initial", whole.replace("door", "piano"), "--seconds", 120
+    )
     assert (found["text"], found["exact"]) == (whole.replace(",", " ,"), True)
     (found,) = invert("--text", "a grey cat", "--tokens", 2, "--seconds", 1)
     assert 0.8 < found["cosine"] < 0.9999 and not found["exact"]

@@ -100,5 +100,6 @@ def summary(found: Findings) -> dict[str, Any]:
         "images": len(found.labels.y),
         "splits_made": found.made,
         "near_duplicates_across_splits": len(found.leaks),
-        "notes": found.notes,
+        "confounds": found.remarks.confounds,
+        "notes": found.remarks.notes,
     }

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from runner.audit.fixes import Fix
-from runner.audit.labels import Codes, Factor, Labels
+from runner.audit.labels import Codes, Factor, Labels, Remarks
 from runner.audit.measures import Measures, Outputs
 
 
@@ -20,10 +20,11 @@ class Findings:
     x: Tensor
     fixes: list[Fix]
     chosen: Fix
+    reason: str
     made: list[str]
     """The splits that the data lacked."""
     duplicates: Codes
-    notes: list[str]
+    remarks: Remarks
 
     @property
     def plain(self) -> Fix:

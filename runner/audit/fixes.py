@@ -32,14 +32,14 @@ class Fix:
     """The standard error of `val_worst`."""
 
 
-def fit_fixes(labels: Labels, x: Tensor, seed: int) -> tuple[list[Fix], Fix]:
-    """All of them, the plain one first; and the one to recommend."""
-    y, train, val = (
-        torch.tensor(labels.y),
-        *(torch.tensor(labels.in_split(s)) for s in ("train", "val")),
-    )
+def fit_fixes(labels: Labels, x: Tensor, seed: int) -> tuple[list[Fix], Fix, str]:
+    """All of them, the plain one first; the one to recommend; and why."""
+    y = torch.tensor(labels.y)
+    train, val = (torch.tensor(labels.in_split(name)) for name in ("train", "val"))
     heeded = [own for own in labels.factors if own.is_shortcut or own.source == "given"]
-    contexts = [Context(torch.tensor(own.codes), own.is_sure) for own in heeded]
+    contexts = [
+        Context(torch.tensor(own.codes).where(train | val, -1), own.is_sure) for own in heeded
+    ]
     contexts = [own for own in contexts if (own.values[train] >= 0).any()]
     unit = combined(torch.tensor(labels.unit)[train])
     split = Split(
@@ -101,8 +101,15 @@ def fit_fixes(labels: Labels, x: Tensor, seed: int) -> tuple[list[Fix], Fix]:
     # If a group is missing, a classifier that takes the shortcut can't be caught failing on it.
     shortcuts = (torch.tensor(own.codes)[train] for own in heeded if own.is_shortcut)
     if any(len(missing_groups(split.y, own)) for own in shortcuts):
-        return fixes, favourite
+        return (
+            fixes,
+            favourite,
+            "Some groups are missing from training, so the validation images "
+            "can't show the harm. This is the one fix that allows for missing groups.",
+        )
     # Validation groups are small, so the favourite gives way only to a clear winner.
     winner = max(fixes, key=lambda own: own.val_worst)
     is_clear = winner.val_worst - favourite.val_worst > 2 * favourite.val_error
-    return fixes, winner if is_clear else favourite
+    if is_clear or winner is favourite:
+        return fixes, winner, "It did best on the validation images."
+    return fixes, favourite, "No other did clearly better on the validation images."

@@ -11,7 +11,7 @@ import yaml
 from runner import provenance
 from runner.audit import splits
 from runner.audit.config import AuditConfig
-from runner.audit.labels import Labels, read_labels
+from runner.audit.labels import Labels, Remarks, read_labels
 from runner.datasets.manifest import Manifest
 from runner.datasets.readers import read_manifest
 from runner.datasets.tables import column_name
@@ -20,6 +20,7 @@ from runner.execution.session import Session
 from runner.execution.work import Work
 from runner.output import AUDITED, OutputFolder
 from runner.reporting.files import PAGE, report_files, to_csv
+from runner.reporting.report import Configuration, Report
 from runner.store.keys import digest
 from runner.store.places import store_location
 from runner.store.records import CONFIG, RESULTS, SUMMARY, SUMMARY_FORMAT
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 
     from runner.audit.findings import Findings
     from runner.encoders.text import TextEncoder
-    from runner.reporting.report import Report
     from runner.studies.image_data import ImageData
 
 CLASSES_EXPLAINED = 6
@@ -107,7 +107,7 @@ def audit(config: AuditConfig, out: str) -> str:
             summary["mlflow_run_id"] = tracker.finish(_logged(report, results, written, made_by))
     summary |= {"seconds": round(time.time() - started, 1), "provenance": made_by}
     output.finish(json.dumps(summary, indent=2, ensure_ascii=False).encode() + b"\n")
-    return "\n".join([*in_short(found), *found.notes, f"Report: {output.path}/{PAGE}"])
+    return "\n".join([*in_short(found), *found.remarks.notes, f"Report: {output.path}/{PAGE}"])
 
 
 def _text_encoder(config: AuditConfig) -> tuple["TextEncoder | None", list[str]]:
@@ -156,14 +156,16 @@ def _examine(
     from runner.core.duplicates import near_duplicates
     from runner.evaluators.fitting import encoding
 
-    duplicates = near_duplicates(x, torch.tensor(labels.y)).numpy()
+    duplicates = near_duplicates(
+        x, torch.tensor(labels.y), torch.tensor(labels.images["split"].factorize()[0])
+    ).numpy()
     labels, made = splits.with_splits(labels, duplicates, config.seed)
     log.info("Looking for shortcuts in %d images.", len(x))
-    finder = Finder(labels, x, encoding(text_encoder) if text_encoder else None)
+    remarks = Remarks(notes := list(dict.fromkeys(notes)))
+    finder = Finder(labels, x, encoding(text_encoder) if text_encoder else None, remarks)
     labels = dataclasses.replace(labels, factors=finder.factors(config.suspect))
     log.info("Fitting classifiers.")
-    notes = [*dict.fromkeys(notes), *finder.notes]
-    found = Findings(name, labels, x, *fit_fixes(labels, x, config.seed), made, duplicates, notes)
+    found = Findings(name, labels, x, *fit_fixes(labels, x, config.seed), made, duplicates, remarks)
     if made:
         kept = f" Each {config.split_by} is on one side." * bool(config.split_by)
         notes.append(
@@ -203,8 +205,9 @@ def _kept(manifest: Manifest, config: AuditConfig) -> Any:
 
 
 def _logged(
-    report: "Report", results: Any, files: dict[str, bytes], made_by: dict[str, str]
+    report: Report, results: Any, files: dict[str, bytes], made_by: dict[str, str]
 ) -> Logged:
     chosen = results[results["recommended"]].select_dtypes("float").iloc[0].dropna()
     name, tables = digest(results.to_csv()), {own.name: own.rows for own in report.tables}
-    return Logged(f"audit-{name[:10]}", name, made_by, chosen.to_dict(), [], files, tables)
+    only = Configuration("audit", {"model": results["model"][0]}, chosen.to_dict())
+    return Logged(f"audit-{name[:10]}", name, made_by, {}, [only], files, tables)

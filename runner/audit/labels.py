@@ -1,7 +1,7 @@
 """The user's columns, checked before any image is read."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from runner.errors import InputError
 
 FEWEST_IMAGES, MAX_VALUES, MAX_NUMBERS = 10, 100, 20
 MODEL_LABELLED = "model-labelled"
-_NOTHING = ("", "na", "n/a", "nan", "null", "?")
+_NOTHING = ("", "n/a", "nan", "null", "?")  # not NA, which may be North America
 
 Codes = NDArray[np.int64]
 """A number for each image, or -1 where it has none."""
@@ -36,6 +36,14 @@ class Factor:
 
     def take(self, rows: NDArray[np.bool_]) -> "Factor":
         return dataclasses.replace(self, codes=self.codes[rows], is_guessed=self.is_guessed[rows])
+
+
+@dataclass(frozen=True)
+class Remarks:
+    notes: list[str] = field(default_factory=list)
+    confounds: list[str] = field(default_factory=list)
+    """What tells the classes apart without exception, and so can't be tested or removed."""
+    looked_for: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -141,7 +149,7 @@ def _predictions(manifest: Manifest, name: str, classes: list[str]) -> Codes:
 
     column = manifest.column(name)
     known = {own: number for number, own in enumerate(plain(pd.Series(classes)))}
-    codes = plain(column).map(dict.fromkeys(_NOTHING, -1) | known)
+    codes = plain(column).map(dict.fromkeys((*_NOTHING, "na"), -1) | known)
     problem = f"{name} is not the name of a class ({name_some(classes)})"
     refuse_rows(manifest.source, problem, column[codes.isna()])
     if (codes < 0).all():

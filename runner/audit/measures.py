@@ -39,18 +39,29 @@ class Measures:
 
     def __init__(self, labels: Labels, rows: NDArray[np.bool_]) -> None:
         self.labels, self.groups = labels.take(rows), list[Group]()
-        train, count = labels.take(labels.in_split("train")), len(labels.classes)
-        for place in range(len(labels.factors)) or [None]:
-            factor = None if place is None else self.labels.factors[place]
-            for code, value in enumerate(factor.values) if factor else [(0, "")]:
-                among = np.flatnonzero(factor.codes == code) if factor else np.arange(rows.sum())
-                seen = train.y if place is None else train.y[train.factors[place].codes == code]
-                trained, by_class = np.bincount(seen, minlength=count), self.labels.y[among]
-                for y, name in enumerate(labels.classes):
-                    own = among[by_class == y]
-                    is_ranked = len(own) >= FEWEST_RANKED and not (factor and _is_rough(factor))
-                    title = f"{name} / {value}" if factor else name
-                    self.groups.append(Group(title, y, own, among, factor, trained[y], is_ranked))
+        train = labels.take(labels.in_split("train"))
+        for factor, seen in zip(self.labels.factors, train.factors, strict=True):
+            for code in range(len(factor.values)):
+                self.groups += self._within(factor, code, train.y[seen.codes == code])
+        # A class whose images are not all in ranked groups must not drop out of sight.
+        is_covered = np.zeros(len(self.labels.y), bool)
+        for group in self.groups:
+            is_covered[group.rows] |= group.is_ranked
+        whole = self._within(None, 0, train.y)
+        self.groups += [own for own in whole if not (len(own.rows) and is_covered[own.rows].all())]
+
+    def _within(self, factor: Factor | None, code: int, trained: Codes) -> list[Group]:
+        among = np.flatnonzero(factor.codes == code) if factor else np.arange(len(self.labels.y))
+        sizes, classes = (
+            np.bincount(trained, minlength=len(self.labels.classes)),
+            self.labels.y[among],
+        )
+        groups, may_rank = [], not (factor and _is_rough(factor))
+        for y, name in enumerate(self.labels.classes):
+            own, title = among[classes == y], f"{name} / {factor.values[code]}" if factor else name
+            is_ranked = may_rank and len(own) >= FEWEST_RANKED
+            groups.append(Group(title, y, own, among, factor, sizes[y], is_ranked))
+        return groups
 
     @cached_property
     def ranked(self) -> list[Group]:

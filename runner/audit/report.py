@@ -63,12 +63,12 @@ def audit_report(
         f"{counts['test']:,} to test on. A group is one class in one circumstance. Figures in "
         "brackets are 95% intervals."
     ) + " This page holds thumbnails of your images, so share it as you would them." * has_pictures
-    return Report(f"Audit of {found.name}", introduction, tables, [], found.notes, sections)
+    return Report(f"Audit of {found.name}", introduction, tables, [], found.remarks.notes, sections)
 
 
 def _about(group: Group) -> dict[str, str]:
     guessed = f" ({MODEL_LABELLED})" if group.factor and group.factor.is_guessed.any() else ""
-    return {"group": group.name} | ({"by": group.factor.name + guessed} if group.factor else {})
+    return {"group": group.name, "by": group.factor.name + guessed if group.factor else "class"}
 
 
 def _groups(test: Measures, shown: Mapping[str, tuple[Measures, Outputs]]) -> list[Table | Figure]:
@@ -88,7 +88,8 @@ def _groups(test: Measures, shown: Mapping[str, tuple[Measures, Outputs]]) -> li
     )
     caption = (
         "The share of each group's test images that is classified rightly, from the plain "
-        f"classifier's worst. A group of under {FEWEST_RANKED} is too small to rank."
+        f"classifier's worst. A group of under {FEWEST_RANKED} is too small to rank, and a rough "
+        "guess isn't ranked either."
     ) + " The rest are under “Every group”." * (len(groups) < len(test.groups))
     parts: list[Table | Figure] = [Table("groups", "Groups", caption, rows)]
     if ranked:
@@ -149,9 +150,8 @@ def _next_steps(found: Findings) -> list[str]:
         "--group for each column that you trust, and a new --out.",
         *["The surest cure is more training images in the groups that have few."]
         * bool(found.shortcuts),
-        "Beside any groups that you named, the audit looked for backgrounds, apparent gender and "
-        "age, lighting, style, marks, tint, brightness, blur, size and aspect ratio. It can't see "
-        "a shortcut that has no exceptions. Name others with --suspect or --group.",
+        f"The audit looked at: {', '.join(found.remarks.looked_for) or 'nothing but the classes'}. "
+        "Name other things with --suspect or --group.",
     ]
 
 

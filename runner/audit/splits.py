@@ -39,14 +39,14 @@ def check_given(labels: Labels, names: pd.Series) -> None:
 
 
 def with_splits(labels: Labels, duplicates: Codes, seed: int) -> tuple[Labels, list[str]]:
-    """Also says which splits were made. A given test split is never changed or added to."""
+    """Also says which splits were made. No row leaves a given test split."""
     split = labels.images["split"].to_numpy(object, copy=True)
     if set(split) == {"test"}:  # as all data is that has no splits
         split[:] = ""
     unit = _joined(labels.unit, duplicates)
-    # A row without a split follows the rest of its unit.
-    placed = pd.Series(split).replace("", None).groupby(unit).transform("first").fillna("")
-    split = np.where(split == "", placed.to_numpy(object), split)
+    for own in (labels.unit, unit):  # a row without a split follows its patient, or else its copy
+        placed = pd.Series(split).replace("", None).groupby(own).transform("first").fillna("")
+        split = np.where(split == "", placed.to_numpy(object), split)
 
     made = [name for name in SPLITS if name not in split]
     pool = split == ""
@@ -74,7 +74,8 @@ def with_splits(labels: Labels, duplicates: Codes, seed: int) -> tuple[Labels, l
     for name in SPLITS:
         if not labels.in_split(name).any():
             raise InputError(
-                f"No image is left for the {name} split: too few stand apart from the rest."
+                f"No image is left for the {name} split. With copies and the values of --split-by "
+                f"kept together, the data has only {len(set(unit))} parts to deal out."
             )
     return labels, made
 

@@ -7,6 +7,8 @@ from runner.audit.findings import Findings
 from runner.audit.fixes import BALANCED, PLAIN
 from runner.audit.labels import Factor
 from runner.audit.measures import FEWEST_RANKED
+from runner.core.calibration import RARE_CLASSES
+from runner.datasets.tables import name_some
 from runner.intervals import Rate
 
 FIXES = {
@@ -30,20 +32,29 @@ def _moves(change: Rate) -> str:
 
 def in_short(found: Findings) -> list[str]:
     lines = [_shortcut(found, own, place) for place, own in enumerate(found.shortcuts)]
-    if not lines:
-        lines = [
-            "There is no sign of a shortcut. That covers only what was looked for: see the end."
-        ]
+    lines += [
+        f"Possible shortcut: {name}. In training it tells classes apart almost without exception, "
+        "whether by their nature or by where the images came from. It can be neither tested nor "
+        "removed until you add some exceptions, and until then the figures may be far too kind."
+        for name in found.remarks.confounds
+    ]
+    if not found.remarks.looked_for:
+        lines = ["With no groups, text tower or image files, no shortcut could be looked for."]
+    lines = lines or [
+        "There is no sign of a shortcut. The end of the report says what was looked at."
+    ]
     test, plain = found.test, found.outputs[PLAIN]
     average = f"A plain classifier gets {percent(test.rate(plain))} of the test images right"
     if ranked := test.worst_first(plain):
         worst = percent(test.rate(plain, ranked[0].rows))
         small = sum(len(group.rows) < FEWEST_RANKED for group in test.groups)
         unranked = f" Groups too small to rank: {small:,} of {len(test.groups):,}." * bool(small)
-        lines.append(f"{average}, and {worst} in its worst group, “{ranked[0].name}”.{unranked}")
+        lines.append(
+            f"{average}, and {worst} in its worst ranked group, “{ranked[0].name}”.{unranked}"
+        )
     else:
         lines.append(f"{average}. No group has the {FEWEST_RANKED} test images that ranking needs.")
-    return [*lines, *recommendation(found), *against_theirs(found)]
+    return [*lines, *recommendation(found), *_rare_classes(found), *against_theirs(found)]
 
 
 def _shortcut(found: Findings, factor: Factor, place: int) -> str:
@@ -67,9 +78,9 @@ def _shortcut(found: Findings, factor: Factor, place: int) -> str:
 def recommendation(found: Findings) -> list[str]:
     test, name = found.test, found.chosen.name
     if name == PLAIN:
-        return ["No fix is needed: none did clearly better on the validation images."]
+        return [f"Recommended: the plain classifier, as it is. {found.reason}"]
     before, after = found.outputs[PLAIN], found.outputs[name]
-    line = f"Recommended: {FIXES[name]} (“{name}” in the tables), chosen on the validation images."
+    line = f"Recommended: {FIXES[name]} (“{name}” in the tables). {found.reason}"
     if test.ranked:
         worst = _moves(test.change(before, after, worst=True))
         line += f" The worst group's accuracy {worst}, to {percent(test.worst(after))}."
@@ -77,6 +88,25 @@ def recommendation(found: Findings) -> list[str]:
     if (usual := _on_training_mixture(found)) is not None:
         line += f" On images mixed as in training, it would change by {100 * usual:+.1f} points."
     return [line]
+
+
+def _rare_classes(found: Findings) -> list[str]:
+    labels, test, lines = found.labels, found.test, []
+    for split, effect in (("test", "have no figures"), ("val", "had no say in the choice")):
+        absent = np.setdiff1d(np.arange(len(labels.classes)), labels.y[labels.in_split(split)])
+        if names := [labels.classes[own] for own in absent]:
+            lines.append(f"These classes have no {split} images, and {effect}: {name_some(names)}.")
+    before, after = (test.right(found.outputs[name]) for name in (PLAIN, found.chosen.name))
+    rare = [g for g in test.groups if not (g.factor or g.is_ranked) and len(g.rows)]
+    if named := [
+        f"“{g.name}” {before[g.rows].sum()} and {after[g.rows].sum()} of {len(g.rows)}"
+        for g in sorted(rare, key=lambda g: before[g.rows].mean())
+    ]:
+        lines.append(
+            "Some classes have too few test images to rank. The plain and the recommended "
+            f"classifier find: {name_some(named, '; ')}."
+        )
+    return lines + [RARE_CLASSES] * bool(found.chosen.calibration.offset.any())
 
 
 def _on_training_mixture(found: Findings) -> float | None:
@@ -110,12 +140,13 @@ def against_theirs(found: Findings) -> list[str]:
         worst = percent(test.rate(theirs, ranked[0].rows))
         line += f", and {worst} in its worst group, “{ranked[0].name}”"
     measure = "in the worst group" if ranked else "on average"
-    if change.value < 0 or (change.low <= 0 and average.high < 0):
+    if change.high < 0 or (change.low <= 0 and average.high < 0):
         advice = f"Ours is worse than yours. Keep yours, and retrain it with {WEIGHTS}."
     elif change.low > 0:
         advice = f"Ours is better {measure}. To mend yours instead, retrain it with {WEIGHTS}."
     else:
-        advice = f"Ours is not clearly better. To improve yours, retrain it with {WEIGHTS}."
+        how = "worse, though within chance" if change.value < 0 else "not clearly better"
+        advice = f"Ours is {how}. To improve yours, retrain it with {WEIGHTS}."
     moved = f"From yours to ours, average accuracy {_moves(average)}"
     moved += f", and the worst group's {_moves(change)}" * bool(ranked)
     caution = " If yours was trained on these test images, its figures are too high."

@@ -6,6 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+RARE_CLASSES = (
+    "The classifier gives rare classes an equal hearing, and its probabilities allow for their "
+    "rarity. So a prediction need not be the likeliest class, and its confidence can be low."
+)
 _WORTHWHILE = 0.75  # of the loss without offsets
 
 
@@ -43,4 +47,5 @@ def calibrate(logits_NC: Tensor, y_N: Tensor) -> Calibration:
         return least, Calibration(log_scale.detach().exp() / spread, shift * offset_C.detach())
 
     (plain_loss, plain), (shifted_loss, shifted) = fit(0), fit(1)
-    return shifted if shifted_loss < _WORTHWHILE * plain_loss else plain
+    has_every_class = len(y_N.unique()) == classes
+    return shifted if has_every_class and shifted_loss < _WORTHWHILE * plain_loss else plain

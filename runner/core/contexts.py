@@ -23,7 +23,7 @@ from runner.core.evidence import Evidence, skew_of, whitening
 # Gaps, in deviations. Cutting one bell curve in two gives about 2.5.
 _GAP, _REFINED_GAP, _OWN_GAP = 4.0, 3.7, 3.9
 _WIDE, _SURE_GAP, _MOST_SKEW = 5.0, 6.0, 0.94
-_SEEN, _NARROW_SEEN = 1.0, 2.5  # in the vectors, for a measured clue
+SEEN, _NARROW_SEEN = 1.0, 2.5  # in the vectors, for a context that is known in another way
 LEAST_SKEW, _FEWEST_UNUSUAL, _MOST_CONTEXTS = 0.15, 4, 8
 _SAME_ABOVE = 0.4
 
@@ -134,7 +134,7 @@ def _guess(clue: Clue, z_NK: Tensor, centres_MK: Tensor, images: Evidence) -> Gu
     if not clue.is_measured and is_usable():
         context_N = images.nearest(images.scores(context_N), context_N)
     gap = measured_gap()
-    least = _REFINED_GAP if not clue.is_measured else _SEEN if own_gap > _WIDE else _NARROW_SEEN
+    least = _REFINED_GAP if not clue.is_measured else SEEN if own_gap > _WIDE else _NARROW_SEEN
     has_no_exceptions = not gap and own_gap > _WIDE and (clue.is_measured or clue.is_added)
     if not is_usable(0) or not (gap > least or has_no_exceptions):
         return None

@@ -6,11 +6,12 @@ from torch import Tensor
 from runner.core.classifier import mean_by, product
 
 _CLOSE = 0.1  # of the usual squared distance between two images of one class
-_BLOCK, _ORDERS, _BITS = 1024, 8, 20
+_BLOCK, _ORDERS, _BITS, _NEAREST = 1024, 8, 20, 8
 
 
-def near_duplicates(x_ND: Tensor, y_N: Tensor) -> Tensor:
-    """P × 2 row numbers. Each row is paired with its nearest, if that is close.
+def near_duplicates(x_ND: Tensor, y_N: Tensor, side_N: Tensor) -> Tensor:
+    """P × 2 row numbers. A row is paired with its nearest few and with the nearest on another
+    side, if they are close.
 
     Rows are sorted by the sides of random planes that they fall on, which puts close ones together,
     and compared in blocks. Several such orders catch the pairs that one splits.
@@ -27,8 +28,12 @@ def near_duplicates(x_ND: Tensor, y_N: Tensor) -> Tensor:
         for rows in order_N.split(_BLOCK):
             others = order_N if is_small else rows
             cosines = product(x_ND[rows], x_ND[others]).masked_fill_(rows[:, None] == others, -1)
-            best, nearest = cosines.max(1)
-            is_close = 2 * (1 - best) < (_CLOSE * usual).clamp(min=1e-5)
-            pairs.append(torch.stack([rows[is_close], others[nearest[is_close]]], dim=1))
+            least = 1 - (_CLOSE * usual).clamp(min=1e-5) / 2
+            has_any = cosines.amax(1) > least
+            rows, cosines = rows[has_any], cosines[has_any]
+            across = cosines.masked_fill(side_N[rows, None] == side_N[others], -1)
+            for best, nearest in (cosines.topk(min(_NEAREST, len(others))), across.topk(1)):
+                both = torch.stack([rows[:, None].expand_as(nearest), others[nearest]], dim=2)
+                pairs.append(both[best > least])
     found: Tensor = torch.cat(pairs).sort(1).values.unique(dim=0)
     return found

@@ -86,7 +86,7 @@ class Logistic:
             errors_FCN = self._errors(p_FCN).mul_(weights_F1N)
             gradient = product(errors_FCN.flatten(0, 1), self._x_DN).view_as(w_FCD)
             gradient += l2_F1D * (w_FCD - anchor_FCD)
-            scaled = gradient / (curvature_FC1 * self._variances_D + l2_F1D)
+            scaled = gradient / (curvature_FC1 * self._variances_D + l2_F1D + 1e-9)
             if (size := dot(gradient, scaled)).max() < _TOLERANCE:
                 break
             step_FCD = -scaled

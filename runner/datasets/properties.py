@@ -17,6 +17,7 @@ PROPERTIES = {
     "colour": slice(5, 24),
 }
 """Each one's columns."""
+NAMES = ("brightness", "tint", "blur", "size", "aspect ratio")
 COLUMNS, _SIDE = 24, 160
 _HUES = ("red", "yellow", "green", "blue-green", "blue", "purple")
 _OPPOSITES = {

@@ -1,5 +1,6 @@
 """Fit every candidate of a method, and score each on validation. No test image comes here."""
 
+import copy
 import dataclasses
 import json
 import random
@@ -117,9 +118,9 @@ class Fitting(Evaluator):
             list(self.classes),
             self.encoder.width,
             seed,
-            recipe.prompts,
+            copy.deepcopy(recipe.prompts),
             splits[0],
-            splits[1],
+            None if recipe.method.deterministic else splits[1],
             encoding(recipe.text_encoder) if recipe.text_encoder else None,
             _unit(recipe.backgrounds) if recipe.backgrounds else None,
         )
@@ -157,12 +158,12 @@ class Fitting(Evaluator):
                 "group_mean": by_group.mean(),
                 "worst_group": by_group.min(),
             } | ({} if own.score is None else {"own": own.score})
-            described.append({"settings": settings} | {k: float(v) for k, v in scores.items()})
+            about = {"settings": settings} | ({"note": own.note} if own.note else {})
+            described.append(about | {k: float(v) for k, v in scores.items()})
         return {
             "candidates": json.dumps(described),
             "weights": weights.tobytes(),
             "val_predictions": predictions.tobytes(),
-            "largest": float(np.abs(weights).max()),  # not finite if a fit diverged
         }
 
 
@@ -173,6 +174,7 @@ def skewed_like(train: NDArray[np.int64], val: NDArray[np.int64], seed: int) -> 
         contexts, sizes = np.unique(train[1, train[0] == y], return_counts=True)
         rows = [np.flatnonzero((val[0] == y) & (val[1] == context)) for context in contexts]
         scale = min((len(r) / n for r, n in zip(rows, sizes, strict=True) if len(r)), default=0)
+        kept[val[0] == y] = not scale  # a class that has only groups which training lacks
         for own, size in zip(rows, sizes, strict=True):
             kept[rng.permutation(own)[: round(scale * size)]] = True
     return torch.tensor(kept)

@@ -64,6 +64,10 @@ class SavedClassifier:
                 raise ValueError("its classes and its weights differ in number")
             self._precision, self._model = saved.about["precision"], saved.about["model"]
 
+    @property
+    def allows_for_rarity(self) -> bool:
+        return bool(self._calibration.offset.any())
+
     @cached_property
     def _tower(self) -> tuple[ImageEncoder, Tower]:
         encoder = self._saved.encoder()

@@ -19,6 +19,8 @@ from runner.evaluators.vectors import load
 from runner.store.features import VectorSource
 from runner.store.shards import Shelf
 
+_FITS_AT_ONCE = 10
+
 
 def choose(candidates: Sequence[Mapping[str, Any]], rule: str) -> int | None:
     """The first of the best. Without scores of a method's own, `own` goes by the worst class."""
@@ -49,11 +51,19 @@ class Selection(Evaluator):
         return pd.DataFrame({"batch": 0, "flops": flops}, cells.index)
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
-        groups, fits, rows = self.labels.groups, self.fits.rows(cells["fit"]), []
+        groups, fits, rows = self.labels.groups, dict[str, dict[str, Any]](), list[dict[str, Any]]()
         x_ND, is_test = F.normalize(load(self.test, "cpu")), groups.split == SPLITS.index("test")
         predicted = np.zeros((len(cells), len(is_test)), np.int16)
         for own, key, rule in zip(predicted, cells["fit"], cells["select"], strict=True):
-            row = {"settings": "", "not_applicable": "", "candidates": "", "head_norm": np.nan}
+            if key not in fits:  # a fit has every candidate's weights, so only a few are held
+                fits = self.fits.rows(cells["fit"].iloc[len(rows) :].unique()[:_FITS_AT_ONCE])
+            row = {
+                "settings": "",
+                "note": "",
+                "not_applicable": "",
+                "candidates": "",
+                "head_norm": np.nan,
+            }
             if fit := fits.get(key):
                 candidates = json.loads(fit["candidates"])
                 row |= {"candidates": fit["candidates"], "head_norm": 0.0}
@@ -66,6 +76,7 @@ class Selection(Evaluator):
                     own[is_test] = Linear(both[:, :-1], both[:, -1])(x_ND).argmax(1)
                     own[~is_test] = on_val[best]
                     row["settings"] = json.dumps(candidates[best]["settings"])
+                    row["note"] = candidates[best].get("note", "")
                     row["head_norm"] = float(both.norm())
             rows.append(row | {"one_class": bool(row["settings"]) and np.ptp(own[is_test]) == 0})
 

@@ -27,6 +27,8 @@ class Candidate(NamedTuple):
     """From a method that fits on validation images: their logits under fits that lacked them."""
     score: float | None = None
     """The method's own estimate of its worst group, which `select=own` goes by."""
+    note: str = ""
+    """For the method's row in the report."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,20 @@ class Method:
                 return self.fit(data, **settings)
             except NotApplicable as cause:
                 return cause
+            except OSError as error:  # which a worker would take for the store's, and give up
+                raise RuntimeError(f"{type(error).__name__}: {error}") from error
 
         if self.together:
             found = attempt(**{name: [own[name] for own in self.settings] for name in self.grid})
             found = [found] * len(self.settings) if isinstance(found, NotApplicable) else found
         else:
             found = [attempt(**own) for own in self.settings]
-        return [self._checked(own, data) for own, _ in zip(found, self.settings, strict=True)]
+        found = [self._checked(own, data) for own, _ in zip(found, self.settings, strict=True)]
+        diverged = [isinstance(own, Candidate) and not _is_finite(own.classifier) for own in found]
+        if all(diverged):
+            raise ValueError("the weights are not finite")
+        cause = NotApplicable("the fit diverged")
+        return [cause if bad else own for own, bad in zip(found, diverged, strict=True)]
 
     def _checked(self, found: Any, data: Data) -> Candidate | NotApplicable:
         if isinstance(found, NotApplicable):
@@ -92,6 +101,10 @@ class Method:
                 f"{self.name} must return Linear(weight, bias), of shapes {shape} and {shape[:1]}"
             )
         return candidate._replace(classifier=Linear(*(t.detach().float() for t in head)))
+
+
+def _is_finite(head: Linear) -> bool:
+    return all(own.isfinite().all() for own in head)
 
 
 def method(

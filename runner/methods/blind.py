@@ -32,7 +32,11 @@ def blind_to(data: Data, contexts: Sequence[Context], shrinkage: list[float]) ->
 def blind(data: Data, shrinkage: list[float]) -> list[Candidate]:
     x_ND, y_N = data.train.x, data.train.y
     guesses = guess_contexts(Evidence(x_ND, y_N), text_clues(x_ND, y_N, data.classes, data.encode))
-    return blind_to(data, [guess.context for guess in guesses if guess.gap], shrinkage)
+    guesses = [guess for guess in guesses if guess.gap]
+    names = ", ".join(guess.clue.name for guess in guesses)
+    note = f"guessed: {names}" if names else "found no context, so a plain probe by the worst class"
+    found = blind_to(data, [guess.context for guess in guesses], shrinkage)
+    return [own._replace(note=note) for own in found]
 
 
 @method("train_groups", GRID, together=True, scores_itself=True)

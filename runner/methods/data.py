@@ -89,7 +89,9 @@ class Data:
 
     @property
     def val(self) -> Split:
-        return self._val or self.train
+        if self._val is None:
+            raise Withheld("validation images", "a supervision, and not be deterministic")
+        return self._val
 
     @property
     def backgrounds(self) -> Tensor:

@@ -1,4 +1,7 @@
-"""Things that can differ between pictures without being what they are pictures of."""
+"""Things that can differ between pictures without being what they are pictures of.
+
+Raise the version of the method `blind` when you change them.
+"""
 
 from typing import NamedTuple
 

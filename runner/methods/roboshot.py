@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from runner.core.projection import basis_of, project_out
-from runner.methods import Data, Linear, method
+from runner.methods import Data, Linear, NotApplicable, method
 
 
 @method(
@@ -26,6 +26,8 @@ def roboshot(data: Data, insights: str) -> Linear:
 
     weight_CD = data.ensembles(data.prompts.classes)
     if insights != "harmful":
+        if not data.prompts.helpful:
+            raise NotApplicable("it has no helpful phrases for these classes")
         weight_CD = 2 * weight_CD - project_out(weight_CD, basis(data.prompts.helpful))
     if insights != "helpful":
         weight_CD = project_out(weight_CD, basis(data.prompts.harmful))

@@ -6,7 +6,7 @@ import torch
 
 from runner.core.logistic import Logistic
 from runner.core.projection import basis_of, project_out
-from runner.methods import Data, Linear, method
+from runner.methods import Candidate, Data, Linear, method
 from runner.methods.base import L2
 
 
@@ -23,7 +23,7 @@ from runner.methods.base import L2
 )
 def visual_distiller(
     data: Data, n_vectors: list[int], refit: list[bool], balance: list[str], l2: list[float]
-) -> list[Linear]:
+) -> list[Candidate]:
     """Projects a few backgrounds out, about the images' mean, so that the bias still holds."""
     train, mean_D = data.train, data.train.x.mean(0)
     drawn_MD = data.backgrounds[torch.randperm(len(data.backgrounds), generator=data.generator)]
@@ -42,5 +42,6 @@ def visual_distiller(
     for count, again, by, penalty in zip(n_vectors, refit, balance, l2, strict=True):
         weight_CD, bias_C = probes(count * again)[heads.index((by, penalty))]
         projected_CD = project_out(weight_CD, basis(count))
-        found.append(Linear(projected_CD, bias_C + (weight_CD - projected_CD) @ mean_D))
+        head = Linear(projected_CD, bias_C + (weight_CD - projected_CD) @ mean_D)
+        found.append(Candidate(head, note="also used background images"))
     return found

@@ -49,7 +49,7 @@ def comparison_report(results: pd.DataFrame, swept: Sequence[str]) -> Report:
         "Changes are in points, on the same images and seeds: from ERM chosen without groups, and "
         f"from the best that our method may do with that supervision. {INTERVALS} {ONE_CLASS}"
     )
-    lines = [line for panel in panels.values() for line in _lines(panel, keys)]
+    lines = [line for panel in panels.values() for line in _lines(panel, keys, series)]
     headline = pd.DataFrame(lines).replace("", None).dropna(axis="columns", how="all").fillna("")
     tables = [
         Table("summary", "Worst-group accuracy", caption, headline),
@@ -81,12 +81,16 @@ def _rank(series: Series) -> tuple[int, float]:
     return _level(series), -(series.mean("worst_group") or [-1])[0]
 
 
-def _lines(panel: Sequence[Series], keys: Sequence[str]) -> list[dict[str, Any]]:
+def _lines(
+    panel: Sequence[Series], keys: Sequence[str], order: list[Series]
+) -> list[dict[str, Any]]:
     whole = [own for own in panel if len(own.rates("worst_group")) == len(own.rows)]
+
+    planned = sorted(whole, key=lambda own: (-_level(own), order.index(own)))
 
     def change(own: Series, methods: Sequence[str], level: int) -> str:
         allowed = [
-            s for name in methods for s in whole if s["method"] == name and _level(s) <= level
+            s for name in methods for s in planned if s["method"] == name and _level(s) <= level
         ]
         if own not in whole or not allowed or allowed[0] is own:
             return ""
@@ -101,7 +105,7 @@ def _lines(panel: Sequence[Series], keys: Sequence[str]) -> list[dict[str, Any]]
             "train-weighted": own.spread("train_weighted"),
             "from ERM": change(own, ["erm"], 1),
             "from ours": change(own, OURS, _level(own)),
-            "note": _not_applicable(own),
+            "note": _not_applicable(own) or own["note"],
         }
         for own in panel
     ]

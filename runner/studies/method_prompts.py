@@ -31,7 +31,6 @@ def prompts_for(
         in_context,
         [[own] for own in in_context],
         list(itertools.pairwise(alone)),
-        list(itertools.pairwise(stems)),
     )
 
 

@@ -1,7 +1,9 @@
 """Which methods a comparison runs, with what, and under which rules of selection."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,16 +46,27 @@ def _with_grid(recipe: Recipe, given: Mapping[str, Sequence[Any]]) -> Recipe:
     for name, values in given.items():
         if name not in grid:
             raise unknown(f"setting of {recipe.name}:", name, grid)
-        kinds = {type(value) for value in grid[name]} - {type(None)}
-        kind = float if float in kinds else next(iter(kinds), str)
-        try:
-            grid[name] = [TypeAdapter(kind).validate_python(value) for value in values]
-        except ValidationError as error:
-            raise InputError(f"grid.{recipe.name}.{name}: {error.errors()[0]['msg']}.") from None
-        if kind is str and not recipe.plugin:
-            for value in set(grid[name]) - set(recipe.grid[name]):
-                raise unknown(f"value of {name}:", value, recipe.grid[name])
+        grid[name] = [_like(value, recipe, name) for value in values]
     return dataclasses.replace(recipe, grid=grid)
+
+
+def _like(value: Any, recipe: Recipe, name: str) -> Any:
+    """A config's values are all text, and are read as the method's own are."""
+    declared = recipe.grid[name]
+    spelt = {str(own).lower(): own for own in declared} | (
+        {"null": None} if None in declared else {}
+    )
+    if str(value).lower() in spelt:
+        return spelt[str(value).lower()]
+    for kind in (kind for kind in (bool, float, int) if kind in set(map(type, declared))):
+        with suppress(ValidationError):
+            number = TypeAdapter(kind).validate_python(value)
+            if recipe.plugin or 0 <= number < math.inf:
+                return number
+    if recipe.plugin and str in set(map(type, declared)):
+        return str(value)
+    like = ", ".join(map(str, declared))
+    raise InputError(f"grid.{recipe.name}.{name}: {value!r} is not a value like {like}.")
 
 
 class Inputs:
@@ -70,16 +83,19 @@ class Inputs:
         contexts = config.contexts or groups.values
         if len(set(contexts)) < 2 or not all(any(map(str.isalpha, own)) for own in contexts):
             self._lacking["contexts"] = "Name the contexts, as in contexts=[land,water]."
+        given = config.prompts
+        if len(config.label) > 1:  # each takes those of its own classes
+            given = {name: own for name, own in given.items() if name in groups.classes}
         try:
             self._encoder = TextEncoder.find(model)
-            classes = class_prompts(config.prompts, groups.classes, [self._encoder])
+            classes = class_prompts(given, groups.classes, [self._encoder])
         except InputError as error:
-            if self._encoder and config.prompts:
+            if self._encoder and given:
                 raise
             needs = ["prompts", *["text", "contexts"] * (not self._encoder)]
             self._lacking |= dict.fromkeys(needs, str(error))
             return
-        is_as_published = not (config.prompts or config.contexts)
+        is_as_published = not (given or config.contexts)
         known = (published * is_as_published, groups.label, groups.attribute)
         self._prompts = prompts_for(known, classes, contexts)
         self._encoder.flops([p for own in self._prompts.in_context for p in own])  # is there room?
