@@ -36,7 +36,7 @@ from runner.core.hardware import (
     resolve_precision,
 )
 from runner.encoders.image import ImageEncoder, vit_shape
-from runner.evaluators.embedding import Embedder
+from runner.evaluators.embedding import ChunkEmbedder
 from runner.execution.images import ImageWork
 from runner.store.features import gather
 
@@ -82,7 +82,7 @@ def ours_bare(
         encoder = ImageEncoder.find(f"local-dir:{scratch}")
         precision = resolve_precision("auto", device)
         work = ImageWork(pd.DataFrame({"path": files}), encoder, precision, Path(scratch))
-        embedder, rows = Embedder(work.job(), device, allowed_cpus()), work.to_embed()
+        embedder, rows = ChunkEmbedder(work.job(), device, allowed_cpus()), work.to_embed()
         warm_up = len(rows) // 10
         print(
             f"the first {warm_up:,} images, with start-up: {embedder(rows[:warm_up]).seconds:.1f} s"

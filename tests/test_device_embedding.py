@@ -19,7 +19,7 @@ from PIL import Image
 from runner import RunError, locations
 from runner.core.resizing import Preprocess
 from runner.encoders.image import ImageEncoder
-from runner.evaluators.embedding import Embedder
+from runner.evaluators.embedding import ChunkEmbedder
 from runner.evaluators.frames import FrameLoader
 from runner.execution.images import ImageWork
 from runner.store.features import gather
@@ -126,7 +126,7 @@ def embedded(model, files, store, device="cpu"):
     """The readable files' vectors, and the others' problems."""
     images = pd.DataFrame({"path": list(map(str, files))})
     work = ImageWork(images, ImageEncoder.find(model), "float32", store)
-    embedder, rows = Embedder(work.job(), device, threads=2), work.to_embed()
+    embedder, rows = ChunkEmbedder(work.job(), device, threads=2), work.to_embed()
     for chunk in (rows[:20], rows[20:]):
         work.unreadable |= embedder(chunk).unreadable
     work.refresh()

@@ -50,7 +50,7 @@ class ChunkOutcome:
     """The stamp of each image that can't be used, and why."""
 
 
-class Embedder:
+class ChunkEmbedder:
     def __init__(self, job: EmbeddingJob, device: str, threads: int) -> None:
         self._job, self._device = job, device
         self._precision = job.encoder.resolve_precision(job.precision, device)

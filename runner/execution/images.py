@@ -10,16 +10,21 @@ from runner.encoders.image import ImageEncoder
 from runner.evaluators.embedding import VERSION, EmbeddingJob
 from runner.store.features import StoredFeatures
 from runner.store.keys import digest
-from runner.store.shards import Shelf
+from runner.store.shards import Indexes, Shelf
 
 
 class ImageWork:
     """A file's stamp leads to its content's hash, and that to its vector. No image is read."""
 
     def __init__(
-        self, images: pd.DataFrame, encoder: ImageEncoder, precision: str, store: str | Path
+        self,
+        images: pd.DataFrame,
+        encoder: ImageEncoder,
+        precision: str,
+        store: str | Path,
+        indexes: Indexes | None = None,
     ) -> None:
-        self._encoder, self._precision = encoder, precision
+        self._encoder, self._precision, self._indexes = encoder, precision, indexes or Indexes()
         settings = digest([encoder.identity, precision, VERSION])
         self._features = Shelf.at(
             store, "features", "spatial" if encoder.grid else "pooled", settings
@@ -43,8 +48,8 @@ class ImageWork:
 
     def refresh(self) -> None:
         """Read what the store holds now. The vectors are checked only when they are used."""
-        contents = self._contents.read().reindex(columns=["key", "content"]).set_index("key")
-        self._index = self._features.index("precision")
+        contents = self._indexes.of(self._contents, _content_by_stamp)
+        self._index = self._indexes.of(self._features, lambda shelf: shelf.index("precision"))
         self._rows["content"] = self._rows["stamp"].map(contents["content"]).astype("str")
         self._shards = self._rows["content"].map(self._index["shard"])
 
@@ -75,3 +80,7 @@ class ImageWork:
         used = keys.map(self._index["precision"]).dropna().unique()
         rows = pd.DataFrame({"key": keys, "shard": self._shards.astype("category")})
         return StoredFeatures(self._features, rows, "; ".join(sorted(used)))
+
+
+def _content_by_stamp(shelf: Shelf) -> pd.DataFrame:
+    return shelf.read().reindex(columns=["key", "content"]).set_index("key")

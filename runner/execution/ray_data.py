@@ -17,7 +17,7 @@ import ray.data
 
 from runner.core.hardware import dedicate_process
 from runner.errors import RunError
-from runner.evaluators.embedding import ChunkOutcome, Embedder, EmbeddingJob
+from runner.evaluators.embedding import ChunkEmbedder, ChunkOutcome, EmbeddingJob
 from runner.execution.site import Site
 from runner.execution.slots import RETRIES, ROUNDS, Slots
 
@@ -27,7 +27,7 @@ class EmbeddingActor:
         self._problem = site.admit()
         # Beside a GPU, the cores go to decoding, one image each.
         dedicate_process(1 if slots.gpus else slots.threads)
-        self._embed = Embedder(job, slots.device, slots.threads)
+        self._embed = ChunkEmbedder(job, slots.device, slots.threads)
 
     def __call__(self, chunk: pa.Table) -> pa.Table:
         outcome: ChunkOutcome | Exception

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import pandas as pd
 
 from runner import locations, provenance
+from runner.config.images import ImageConfig
 from runner.config.schema import StudyConfig
 from runner.errors import RunError
 from runner.execution.progress import Progress
@@ -20,6 +21,7 @@ from runner.execution.stall import patience
 from runner.execution.work import Work
 from runner.store.features import StoredFeatures
 from runner.store.places import marked
+from runner.store.shards import Indexes
 
 if TYPE_CHECKING:
     from runner.encoders.image import ImageEncoder
@@ -50,13 +52,14 @@ class Session:
     ) -> None:
         """`checks` run before the first compute, and never if there is none."""
         self.store, self.dry_run, self._config, self._checks = store, dry_run, config, checks
-        self.images_embedded = self.images_reused = 0
+        self.images_embedded = self._images_used = 0
         self.nodes_used: set[str] = set()
         self._has_cluster = _has_cluster()
         self._asked = "ray" if config.executor == "auto" and self._has_cluster else config.executor
         self._site: Site | None = None
         self._connected = False
         self._images: list[ImageWork] = []
+        self._indexes = Indexes()
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -68,6 +71,11 @@ class Session:
     @property
     def executor(self) -> str:
         return "ray" if self._asked == "ray" or self._connected else "inline"
+
+    @property
+    def images_reused(self) -> int:
+        """An image that was embedded before a repair was not reused after it."""
+        return max(0, self._images_used - self.images_embedded)
 
     def check(self) -> Site:
         """That what is computed could be kept."""
@@ -87,7 +95,7 @@ class Session:
                 if not any(work.lost_shards() for work in self._images):
                     raise
             log.warning("Some stored features were damaged. Making them again.")
-            self._images, self.images_reused = [], -self.images_embedded
+            self._images, self._images_used = [], 0
         return attempt()
 
     def embed(
@@ -95,7 +103,7 @@ class Session:
     ) -> tuple[StoredFeatures, pd.Series]:
         from runner.execution.images import ImageWork
 
-        work = ImageWork(images, encoder, precision, self.store)
+        work = ImageWork(images, encoder, precision, self.store, self._indexes)
         embedded = len(todo := work.to_embed())
         if embedded and not self.dry_run:
             log.info("%s: %d of %d images to read.", encoder.model, len(todo), len(images))
@@ -106,11 +114,11 @@ class Session:
         problems = work.problems()
         self._images.append(work)
         self.images_embedded += embedded
-        self.images_reused += len(images) - embedded - len(problems)
+        self._images_used += len(images) - len(problems)
         return work.features(), problems
 
     def _embed(self, work: "ImageWork", todo: pd.DataFrame) -> int:
-        from runner.evaluators.embedding import ChunkOutcome, Embedder
+        from runner.evaluators.embedding import ChunkEmbedder, ChunkOutcome
         from runner.execution.shards import cut_images
 
         job, outcomes = work.job(), list[int]()
@@ -135,7 +143,7 @@ class Session:
                 log.info("Ray Data: %d chunks on %s.", len(chunks), slots)
                 self.nodes_used |= embed_chunks(job, chunks, slots, site, self._has_cluster, record)
             else:
-                embedder = Embedder(job, slots.device, slots.threads)
+                embedder = ChunkEmbedder(job, slots.device, slots.threads)
                 for chunk in chunks:
                     record(embedder(chunk))
         return sum(outcomes)
@@ -151,7 +159,7 @@ class Session:
         from runner.execution.shards import Shard, cut_shards, in_order
         from runner.execution.worker import Outcome, run_shard
 
-        features = getattr(self._config, "features", "")
+        features = self._config.features if isinstance(self._config, ImageConfig) else ""
         site = dataclasses.replace(self.check(), files=(features,) if features else ())
         flops = sum(work.flops_left for work in works)
         slots = self._slots(site, flops, max(work.evaluator.worker_bytes for work in works))

@@ -8,7 +8,7 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -112,6 +112,19 @@ class Shelf:
             return table.select(wanted).append_column("shard", pa.repeat(name, len(table)))
 
         return [t for t in locations.in_parallel(read, sizes.items()) if t is not None]
+
+
+class Indexes:
+    """What has been read of each shelf. Shards never change, so it holds while their list does."""
+
+    def __init__(self) -> None:
+        self._read: dict[Shelf, tuple[dict[str, int], pd.DataFrame]] = {}
+
+    def of(self, shelf: Shelf, read: Callable[[Shelf], pd.DataFrame]) -> pd.DataFrame:
+        shards = shelf.sizes()
+        if shelf not in self._read or self._read[shelf][0] != shards:
+            self._read[shelf] = shards, read(shelf)
+        return self._read[shelf][1]
 
 
 class Stored(NamedTuple):
