@@ -25,7 +25,10 @@ class OutputFolder:
         check_writable(self.path)
 
     def check(self, names: Iterable[str]) -> None:
-        for name, checksum in self._checksums(names).items():
+        self._refuse_foreign(self._checksums(names))
+
+    def _refuse_foreign(self, checksums: Mapping[str, str]) -> None:
+        for name, checksum in checksums.items():
             if checksum not in self._ours.get(name, []):
                 raise InputError(
                     f"{self._at(name)} was not written by clipskew, or has been edited since. Move "
@@ -42,15 +45,18 @@ class OutputFolder:
 
     def replace(self, files: Mapping[str, bytes]) -> None:
         """Put `files` in the place of the last run's. The folder has no summary until `finish`."""
-        self.check([*files, SUMMARY])
+        found = self._checksums(names := [*files, SUMMARY])
+        self._refuse_foreign(found)
         if AUDITED not in files:
             self.check_no_audit()
-        ours = {n: [c] for n, c in self._checksums(self._ours).items() if c in self._ours[n]}
+        found |= self._checksums(self._ours.keys() - names)
+        ours = {name: [own] for name, own in found.items() if own in self._ours.get(name, [])}
         for name in sorted(ours.keys() - files.keys(), key=lambda name: name != SUMMARY):
             locations.remove(self._at(name))
             del ours[name]
         self._ours = ours
-        self._write(files)
+        same = {name for name in ours if ours[name] == [_checksum(files[name])]}
+        self._write({n: content for n, content in files.items() if n not in same})
 
     def finish(self, summary: bytes) -> None:
         self._write({SUMMARY: summary})
@@ -58,7 +64,7 @@ class OutputFolder:
     def _write(self, files: Mapping[str, bytes]) -> None:
         # If we are killed midway, each file is either its old or its new self. Both are ours.
         for name, content in files.items():
-            self._ours.setdefault(name, []).append(hashlib.sha256(content).hexdigest())
+            self._ours.setdefault(name, []).append(_checksum(content))
         write_ledger(self.path, self._ours)
         locations.in_parallel(
             lambda name: locations.write_bytes(self._at(name), files[name]), files
@@ -69,7 +75,7 @@ class OutputFolder:
 
         def checksum(name: str) -> tuple[str, str | None]:
             try:
-                return name, hashlib.sha256(locations.read_bytes(self._at(name))).hexdigest()
+                return name, _checksum(locations.read_bytes(self._at(name)))
             except FileNotFoundError:
                 return name, None
             except IsADirectoryError:
@@ -81,3 +87,7 @@ class OutputFolder:
 
     def _at(self, name: str) -> str:
         return locations.join(self.path, name)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
