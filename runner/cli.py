@@ -98,11 +98,11 @@ def embed(
     """Embed a data set's images. Those already in the store are reused."""
     settings = {name: value for name, value in locals().items() if name != "out"}
     from runner import export
-    from runner.config.images import ImageConfig
+    from runner.config.images import CommandConfig
     from runner.config.loading import build_config
 
     with exit_statuses():
-        print(export.embed(build_config(ImageConfig, {}, settings), out))
+        print(export.embed(build_config(CommandConfig, {}, settings), out))
 
 
 @app.command()

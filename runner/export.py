@@ -22,7 +22,7 @@ def embed(config: ImageConfig, out: str) -> str:
             f"{file} was not written by `clipskew embed`. Move it, or choose another --out."
         )
     manifest = without_absent(
-        read_manifest(config.data), config.partial, config.skip_unreadable, "--partial"
+        read_manifest(config.data), config.partial, config.skip_unreadable, config.spell("partial")
     )
 
     from runner.encoders.image import ImageEncoder
@@ -32,7 +32,7 @@ def embed(config: ImageConfig, out: str) -> str:
     encoder = ImageEncoder.find(model, resize)
 
     def write() -> tuple[Embedded, int]:
-        skip = "--skip-unreadable", config.skip_unreadable
+        skip = config.spell("skip_unreadable"), config.skip_unreadable
         done = embed_or_refuse(session, manifest.images, encoder, precision, *skip)
         features, ids = done.features.take(done.usable), manifest.images["id"][done.usable]
         mark = {
