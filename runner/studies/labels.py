@@ -30,23 +30,28 @@ def choose_labels(
     for label in (
         manifest.columns.columns.drop(attribute, errors="ignore") if "all" in asked else ()
     ):
-        values = set(manifest.columns[label].unique())
-        if not 2 <= len(values) <= MAX_CLASSES_UNASKED:
-            passed_over.append(f"{label} ({len(values):,} different values)")
-        elif "" in values:
-            passed_over.append(f"{label} (it has empty cells)")
+        if reason := _why_no_label(manifest, label):
+            passed_over.append(f"{label} ({reason})")
         else:
-            try:
-                manifest.groups(label, "none")
-            except InputError as error:
-                passed_over.append(f"{label} ({str(error).removeprefix(f'{manifest.source}: ')})")
-                continue
             check_classifiable(groups := manifest.groups(label, config.group))
             found.append(groups)
     notes = [f"These columns were not probed: {name_some(passed_over)}."] * bool(passed_over)
     if not found:
         raise InputError(" ".join([f"{manifest.source} has no column to probe.", *notes]))
     return list({groups.label: groups for groups in found}.values()), notes
+
+
+def _why_no_label(manifest: Manifest, column: str) -> str | None:
+    values = set(manifest.columns[column].unique())
+    if not 2 <= len(values) <= MAX_CLASSES_UNASKED:
+        return f"{len(values):,} different values"
+    if "" in values:
+        return "it has empty cells"
+    try:
+        manifest.categories(column)
+    except InputError as error:
+        return str(error).removeprefix(f"{manifest.source}: ")
+    return None
 
 
 def published_name(manifest: Manifest) -> str:

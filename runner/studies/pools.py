@@ -69,13 +69,13 @@ class Pools:
             self._found[material, value] = Pool(name, images[["id", "path"]])
         return self._found[material, value]
 
+    @cached_property
     def own_backgrounds(self) -> pd.DataFrame:
         """A row for each image of the data."""
         if OWN_BACKGROUND not in self._manifest.columns or not self._config.backgrounds:
             raise Lacking(
                 "Each image's own background is needed: backgrounds=FOLDER, and its path below "
-                "that "
-                f"in a column `{OWN_BACKGROUND}`. For Waterbirds, give Places365's data_large."
+                f"that in a column `{OWN_BACKGROUND}`. For Waterbirds, give Places365's data_large."
             )
         ids, root = self._manifest.columns[OWN_BACKGROUND], self._config.backgrounds
         root = locations.parent(root) if locations.is_file(root) else root
@@ -98,7 +98,7 @@ class Pools:
     def _by_size(self) -> dict[int | None, list[str]]:
         paths = self._manifest.images["path"][self._held_out].tolist()
         with suppress(Lacking):
-            paths += self.own_backgrounds()["path"][self._held_out].tolist()
+            paths += self.own_backgrounds["path"][self._held_out].tolist()
         by_size: dict[int | None, list[str]] = {}
         for path, size in zip(paths, locations.sizes(paths), strict=True):
             by_size.setdefault(size, []).append(path)

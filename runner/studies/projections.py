@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,7 @@ from runner.store.keys import digest
 from runner.studies.image_data import Embedded, skipped_note
 from runner.studies.labels import published_name
 from runner.studies.pools import Lacking, Pool, Pools
-from runner.studies.probed import (
-    Draw,
-    Line,
-    Mask,
-    Probed,
-    View,
-    plain_line,
-)
+from runner.studies.probed import Draw, Line, Mask, Probed, View, plain_line
 
 _PATHS_LOOKED_FOR = 50
 
@@ -74,6 +68,7 @@ class Projections:
         self._config, self._task, self._manifest = config, task, task.data.manifest
         self._attribute = self._manifest.attribute(config.group)
         self._pools = Pools(config, self._manifest, self._attribute)
+        self._drawn = cache(Pool.draw)  # every model takes the same images
         self._contexts: dict[str, tuple[list[str], Context]] = {}
         self._wanted: list[_Wanted] = []
         self._own = self._erased = None
@@ -105,7 +100,7 @@ class Projections:
     def _prepare(self, name: str) -> None:
         config = self._config
         if name == "own_background":
-            own = self._pools.own_backgrounds()
+            own = self._pools.own_backgrounds
             some = own["path"].iloc[:: max(1, len(own) // _PATHS_LOOKED_FOR)]
             if not any(map(locations.is_file, some)):
                 raise Lacking(
@@ -236,10 +231,10 @@ class Projections:
         most: dict[Pool, int] = {}
         for own in wanted:
             most |= {pool: max(own.count, most.get(pool, 0)) for pool in own.pools}
-        banned: set[str] = set()
+        banned: frozenset[str] = frozenset()
         while True:
             draws = {
-                (pool, seed): pool.draw(seed, count, banned)
+                (pool, seed): self._drawn(pool, seed, count, banned)
                 for pool, count in most.items()
                 for seed in self._config.seeds
             }
