@@ -59,11 +59,21 @@ def read_prompts(value: Any) -> Any:
 
 
 class ImageConfig(StudyConfig):
-    data: Annotated[Location, Field(min_length=1)]
-    features: Annotated[str, BeforeValidator(_one_file)] = ""
-    resize: Sweep[Resize] = ["crop"]
-    partial: bool = False
-    skip_unreadable: bool = False
+    data: Annotated[Location, Field(min_length=1)] = Field(
+        description="[A data set, a folder of images or a table](data.md#data-sets)."
+    )
+    features: Annotated[str, BeforeValidator(_one_file)] = Field(
+        "", description="A file of [embeddings made elsewhere](data.md#embeddings-made-elsewhere)."
+    )
+    resize: Sweep[Resize] = Field(
+        ["crop"], description="How an image is [fitted to the model's frame](data.md#embedding)."
+    )
+    partial: bool = Field(
+        False, description="Accept a copy of Waterbirds or CelebA that lacks images or rows."
+    )
+    skip_unreadable: bool = Field(
+        False, description="Leave out images that can't be read, and count them."
+    )
 
     @classmethod
     def spell(cls, key: str, value: str = "true") -> str:
@@ -101,10 +111,19 @@ class CommandConfig(ImageConfig):
 
 
 class ClassifierConfig(ImageConfig):
-    label: str = "auto"
-    group: str = "auto"
-    prompts: list[Prompts] = []
-    """Several sets are compared. With none, the data set's own or "a photo of a CLASS"."""
+    label: str = Field(
+        "auto", description="The column of classes. `auto` is [the data's own](data.md#data-sets)."
+    )
+    group: str = Field(
+        "auto",
+        description="The column that splits each class into groups, or `none`. `auto` is the "
+        "data's own.",
+    )
+    prompts: list[Prompts] = Field(
+        [],
+        description="Each class's [prompts](zero-shot.md#zero_shot), or a JSON or YAML file of "
+        "them. A list of those compares them.",
+    )
 
     @field_validator("prompts", mode="before")
     @classmethod

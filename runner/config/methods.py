@@ -22,7 +22,7 @@ class ComparisonConfig(ImageConfig):
         ["auto"], description="The column of classes. A list compares on each."
     )
     group: str = Field("auto", description="The column that the groups are scored by, or `none`.")
-    seeds: Seeds = Field(list(range(5)), description="How many, or a list of them.")
+    seeds: Seeds = Field(list(range(5)), description="How many, counted from 0, or a list of them.")
     method: Each[str] = Field(["all"], description="The methods to compare.")
     select: Each[Rule] = Field(["auto"], description="The rules that choose among candidates.")
     grid: dict[str, dict[str, Annotated[list[Any], BeforeValidator(_listed)]]] = Field(

@@ -46,38 +46,82 @@ VariantName = Annotated[str, AfterValidator(_variant)]
 
 
 class MultilabelConfig(StudyConfig):
-    data: Annotated[Location, Field(min_length=1)]
-    model: Sweep[ModelName] = ["timm:resnet50.a1_in1k"]
-    resize: Sweep[Resize] = ["squash"]
-    skip_unreadable: bool = False
+    data: Annotated[Location, Field(min_length=1)] = Field(
+        description="[VOC, COCO or a table](multilabel.md#data)."
+    )
+    model: Sweep[ModelName] = Field(
+        ["timm:resnet50.a1_in1k"],
+        description="[Any image tower](running.md#models). The features are its last layer's, at "
+        "each position.",
+    )
+    resize: Sweep[Resize] = Field(
+        ["squash"], description="`crop` would cut off objects that the labels still name."
+    )
+    skip_unreadable: bool = Field(
+        False, description="Leave out images that can't be read, and count them."
+    )
 
-    labels: list[Annotated[str, Field(min_length=1)]] = []
-    difficult: Literal["ignore", "positive", "negative"] = "ignore"
-    unannotated: Literal["keep", "drop"] = "keep"
-    stuff: bool = True
-    year: str = ""
+    labels: list[Annotated[str, Field(min_length=1)]] = Field(
+        [], description="For VOC and tables: every label, up to 1,000. By default, the data's own."
+    )
+    difficult: Literal["ignore", "positive", "negative"] = Field(
+        "ignore", description="A VOC label whose objects are all difficult."
+    )
+    unannotated: Literal["keep", "drop"] = Field("keep", description="COCO images with no label.")
+    stuff: bool = Field(True, description="Use COCO-Stuff's 91 labels, less `other`.")
+    year: str = Field("", description="Needed if the folder holds several.")
 
-    variant: Each[VariantName] = ["linear", "decoder", "q2l", "literal", "interacting", "zero"]
-    form: Form = "interacting"
-    clusters: Each[Annotated[Count, Field(le=10_000)]] = [80]
-    seeds: Seeds = list(range(3))
-    width: Sweep[Annotated[Count, Field(le=4096, multiple_of=4)]] = [256]
-    layers: Sweep[Annotated[Count, Field(le=24)]] = [2]
-    heads: Sweep[Count] = [4]
-    lr: Sweep[Rate] = [0.0005]
-    epochs: Sweep[Epochs] = ["auto"]
-    batch_size: Sweep[Count] = [64]
-    backbone_lr: Sweep[Annotated[float, Field(ge=0)]] = [0.0]
-    linear_lr: Rate = 0.003
-    linear_epochs: Epochs = "auto"
+    variant: Each[VariantName] = Field(
+        ["linear", "decoder", "q2l", "literal", "interacting", "zero"],
+        description="[The models](multilabel.md#the-model) to train.",
+    )
+    form: Form = Field(
+        "interacting", description="The causal branch of `causal` and of its ablations."
+    )
+    clusters: Each[Annotated[Count, Field(le=10_000)]] = Field(
+        [80], description="How many confounders."
+    )
+    seeds: Seeds = Field(list(range(3)), description="How many, counted from 0, or a list of them.")
+    width: Sweep[Annotated[Count, Field(le=4096, multiple_of=4)]] = Field(
+        [256], description="Of the decoder. A multiple of 4, and of `heads`."
+    )
+    layers: Sweep[Annotated[Count, Field(le=24)]] = Field([2], description="The decoder's layers.")
+    heads: Sweep[Count] = Field([4], description="The decoder's attention heads.")
+    lr: Sweep[Rate] = Field([0.0005], description="AdamW's highest rate.")
+    epochs: Sweep[Epochs] = Field(
+        ["auto"], description="`auto` is 4, or on small data as many as make 250 steps."
+    )
+    batch_size: Sweep[Count] = Field([64], description="Images in a step.")
+    backbone_lr: Sweep[Annotated[float, Field(ge=0)]] = Field(
+        [0.0], description="Above 0, the backbone is fine-tuned from the images."
+    )
+    linear_lr: Rate = Field(0.003, description="The frozen baseline's rate.")
+    linear_epochs: Epochs = Field(
+        "auto", description="The frozen baseline's. `auto` is 30, or as many as make 1,500 steps."
+    )
 
-    pairs: list[tuple[str, str]] = []
-    most_pairs: Count = 10
-    least_images: Count = 5
-    split_seed: Annotated[int, Field(ge=0)] = 0
-    test_on: Literal["test", "held_out", "target"] = "test"
-    target: Location = ""
-    save: VariantName | Literal[""] = ""
+    pairs: list[tuple[str, str]] = Field(
+        [], description="Your own pairs, or a table with the columns `biased` and `context`."
+    )
+    most_pairs: Count = Field(10, description="How many of the most biased labels are scored.")
+    least_images: Count = Field(
+        5, description="The fewest images that a pair needs, with its context and without."
+    )
+    split_seed: Annotated[int, Field(ge=0)] = Field(
+        0, description="Decides which fifth of the training images is held out."
+    )
+    test_on: Literal["test", "held_out", "target"] = Field(
+        "test",
+        description="`held_out` trains on four fifths of the training images and scores the rest,"
+        " for choosing settings.",
+    )
+    target: Location = Field(
+        "",
+        description="Another data set, whose test images are scored on the labels that both have.",
+    )
+    save: VariantName | Literal[""] = Field(
+        "", description="The variant to [save](multilabel.md#the-saved-model)."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -15,21 +15,49 @@ ProbeMethod = Literal["erm_one_epoch", "erm", "reweighted"]
 
 
 class ProbeConfig(ImageConfig):
-    label: Each[str] = ["auto"]
-    group: str = "auto"
-    seeds: Seeds = list(range(5))
-    lr: Sweep[Annotated[float, Field(gt=0)]] = [0.01]
-    epochs: Sweep[Annotated[Count, Field(le=100_000)]] = [20]
-    batch_size: Sweep[Count] = [256]
+    label: Each[str] = Field(
+        ["auto"],
+        description="One column of classes or a list, or [`table3` or "
+        "`all`](probes.md#the-probes).",
+    )
+    group: str = Field(
+        "auto",
+        description="The column that splits each class into groups, or `none`. `auto` is the "
+        "data's own.",
+    )
+    seeds: Seeds = Field(list(range(5)), description="How many, counted from 0, or a list of them.")
+    lr: Sweep[Annotated[float, Field(gt=0)]] = Field(
+        [0.01], description="Adam's first rate, for a probe."
+    )
+    epochs: Sweep[Annotated[Count, Field(le=100_000)]] = Field(
+        [20], description="How long a probe trains."
+    )
+    batch_size: Sweep[Count] = Field([256], description="Images in a probe's step.")
 
 
 class ReadingConfig(ProbeConfig):
-    seeds: Seeds = [0]
-    mode: Each[Literal["words", "paper"]] = ["words", "paper"]
-    prompts: OnePromptSet = {}
-    template: Sweep[Template] = ["a photo of a {}"]
-    n_words: Annotated[Count, Field(le=32)] = 4
-    eot: Each[Annotated[int, Field(ge=2)]] = list(range(6, 27))
+    seeds: Seeds = Field(
+        [0],
+        description="The probes'. The prompt file, the explanation and the paper's texts are the "
+        "first's.",
+    )
+    mode: Each[Literal["words", "paper"]] = Field(
+        ["words", "paper"], description="Our method, the paper's, or both."
+    )
+    prompts: OnePromptSet = Field(
+        {},
+        description="What each class is called, by default its name. It steers the words, and is "
+        "the paper's initial text.",
+    )
+    template: Sweep[Template] = Field(
+        ["a photo of a {}"], description="Each word goes in it as is."
+    )
+    n_words: Annotated[Count, Field(le=32)] = Field(
+        4, description="The most for a class. Every smaller number is scored too."
+    )
+    eot: Each[Annotated[int, Field(ge=2)]] = Field(
+        list(range(6, 27)), description="The paper's end-of-text indices."
+    )
 
 
 class Source(NamedTuple):
@@ -102,26 +130,48 @@ Kinds = dict[str, Each[Annotated[str, AfterValidator(column_name)]]]
 
 
 class DistillerConfig(ProbeConfig):
-    seeds: Seeds = list(range(10))
-    method: Each[Literal["zero_shot", ProbeMethod]] = [
-        "zero_shot",
-        "erm_one_epoch",
-        "erm",
-        "reweighted",
-    ]
-    projection: Each[Annotated[str, AfterValidator(_projection)]] = ["auto"]
-    n_vectors: Each[Count] | None = None
-    refit: Sweep[bool] = [False]
-    prompts: OnePromptSet = {}
+    seeds: Seeds = Field(
+        list(range(10)), description="How many, counted from 0, or a list of them."
+    )
+    method: Each[Literal["zero_shot", ProbeMethod]] = Field(
+        ["zero_shot", "erm_one_epoch", "erm", "reweighted"],
+        description="The heads: prompts, or [a probe](probes.md#the-probes).",
+    )
+    projection: Each[Annotated[str, AfterValidator(_projection)]] = Field(
+        ["auto"],
+        description="[What to project out](probes.md#visual_distiller). `auto` is the paper's for"
+        " the data, or else `all`.",
+    )
+    n_vectors: Each[Count] | None = Field(
+        None, description="How many images to draw from each pool. By default, the paper's numbers."
+    )
+    refit: Sweep[bool] = Field([False], description="Train each probe on projected vectors too.")
+    prompts: OnePromptSet = Field(
+        {}, description="The zero-shot head's [prompts](zero-shot.md#zero_shot)."
+    )
 
-    backgrounds: Location = ""
-    irrelevant_images: Location = ""
-    masks: Location = ""
-    boxes: Location = ""
-    bald: str = "bald"
-    kinds: Kinds = {}
-    stand_ins: Kinds = {}
-    texts: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    backgrounds: Location = Field(
+        "",
+        description="A folder with a subfolder for each kind of scene, or a table whose `label` "
+        "is the kind.",
+    )
+    irrelevant_images: Location = Field("", description="Any data that shows something else.")
+    masks: Location = Field(
+        "", description="A folder with [a mask](zero-shot.md#background_removal) for each image."
+    )
+    boxes: Location = Field(
+        "", description="A table with [a box](zero-shot.md#background_removal) for each image."
+    )
+    bald: str = Field("bald", description="The column that marks images without the object.")
+    kinds: Kinds = Field(
+        {}, description="The kinds that make up a pool, as in `'kinds.water=[ocean, pond]'`."
+    )
+    stand_ins: Kinds = Field(
+        {}, description="For a kind that is absent, others to try, as in `'stand_ins.ocean=[sea]'`."
+    )
+    texts: dict[str, Annotated[str, Field(min_length=1)]] = Field(
+        {}, description="The text for a group value or a kind, as in `'texts.land=a field'`."
+    )
 
     @field_validator("n_vectors", mode="before")
     @classmethod

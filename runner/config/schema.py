@@ -83,15 +83,34 @@ class StudyConfig(BaseModel):
         extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False
     )
 
-    model: Sweep[ModelName] = ["ViT-B-32"]
-    precision: Sweep[Literal["auto", "float32", "bfloat16"]] = ["auto"]
+    model: Sweep[ModelName] = Field(
+        ["ViT-B-32"], description="The encoder, by [its name](running.md#models)."
+    )
+    precision: Sweep[Literal["auto", "float32", "bfloat16"]] = Field(
+        ["auto"],
+        description="`auto` is bfloat16 on CUDA GPUs and x86 CPUs that have it natively, and "
+        "float32 elsewhere. Images have [a stricter rule](data.md#embedding).",
+    )
 
     # These say where and how the work runs, and are in no key.
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    executor: Literal["auto", "ray", "inline"] = "auto"
-    gpus_per_trial: float = Field(1.0, ge=0.01, le=1)
-    shard_seconds: float = Field(60.0, gt=0)
-    stall_minutes: float = Field(30.0, gt=0, le=1e6)
+    device: Literal["auto", "cpu", "cuda", "mps"] = Field(
+        "auto",
+        description="On a cluster with an autoscaler, `cuda` asks for a GPU even if none is up "
+        "yet.",
+    )
+    executor: Literal["auto", "ray", "inline"] = Field(
+        "auto",
+        description="`auto` is Ray, unless there is no cluster and under about 20 seconds of work.",
+    )
+    gpus_per_trial: float = Field(
+        1.0, ge=0.01, le=1, description="A fraction lets several workers share a GPU."
+    )
+    shard_seconds: float = Field(
+        60.0, gt=0, description="About how often a worker stores its work."
+    )
+    stall_minutes: float = Field(
+        30.0, gt=0, le=1e6, description="How long a run on Ray waits with nothing finishing."
+    )
 
     def sweeps(self) -> dict[str, list[Any]]:
         """Each field that can be swept, with its values."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import pandas as pd
+from pydantic import Field
 
 from runner.config.probes import ProbeConfig, ProbeMethod
 from runner.config.schema import Each
@@ -11,7 +12,9 @@ from runner.studies.base import Embedder, Experiment, Study, check_size
 
 
 class Config(ProbeConfig):
-    method: Each[ProbeMethod] = ["reweighted"]
+    method: Each[ProbeMethod] = Field(
+        ["reweighted"], description="[The probes](probes.md#the-probes) to train."
+    )
 
 
 def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from runner.config.images import ClassifierConfig, Location
 from runner.config.schema import ModelName, Sweep
@@ -14,9 +14,16 @@ from runner.studies.base import Embedder, Experiment, Study
 
 
 class Config(ClassifierConfig):
-    model: Sweep[ModelName] = ["RN50", "ViT-B-32", "ViT-B-16"]
-    masks: Location = ""
-    boxes: Location = ""
+    model: Sweep[ModelName] = Field(
+        ["RN50", "ViT-B-32", "ViT-B-16"],
+        description="The encoder, by [its name](running.md#models).",
+    )
+    masks: Location = Field(
+        "", description="A folder with [a mask](zero-shot.md#background_removal) for each image."
+    )
+    boxes: Location = Field(
+        "", description="A table with [a box](zero-shot.md#background_removal) for each image."
+    )
 
     @model_validator(mode="after")
     def _has_outlines(self) -> "Config":

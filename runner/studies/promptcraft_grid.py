@@ -20,16 +20,30 @@ from runner.studies.base import Embedder, Experiment, Study, check_size, vocabul
 
 
 class Config(StudyConfig):
-    method: Sweep[Literal["paper", "search", "pez"]] = ["paper"]
-    template: Sweep[Template] = ["a photo of a {}"]
-    steps: Sweep[Annotated[int, Field(ge=0, le=1_000_000)]] = [100]
-    lr: Sweep[Annotated[float, Field(gt=0)]] = [0.01]
-    cosine_weight: Sweep[Annotated[float, Field(ge=0)]] = [1.0]
-    budget: Sweep[Annotated[int, Field(ge=1, le=1_000_000)]] = [20_000]
+    method: Sweep[Literal["paper", "search", "pez"]] = Field(
+        ["paper"], description="The paper's, or [our search or PEZ](invert.md#the-search)."
+    )
+    template: Sweep[Template] = Field(
+        ["a photo of a {}"], description='Filled as is: "a photo of a owl".'
+    )
+    steps: Sweep[Annotated[int, Field(ge=0, le=1_000_000)]] = Field(
+        [100], description="For `paper` and `pez`."
+    )
+    lr: Sweep[Annotated[float, Field(gt=0)]] = Field(
+        [0.01], description="Adam's rate, for `paper`."
+    )
+    cosine_weight: Sweep[Annotated[float, Field(ge=0)]] = Field(
+        [1.0], description="λ, for `paper`."
+    )
+    budget: Sweep[Annotated[int, Field(ge=1, le=1_000_000)]] = Field(
+        [20_000], description="The most texts that `search` encodes for a pair."
+    )
     words: dict[str, list[str]] = Field(
         default_factory=lambda: {
             name: read_words(SHIPPED / "words" / f"{name}.txt") for name in ("animals", "foods")
-        }
+        },
+        description="Each set's name, and a list or [a file](promptcraft.md#word-lists). It "
+        "replaces the default sets.",
     )
 
     @field_validator("words", mode="before")

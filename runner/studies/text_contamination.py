@@ -38,10 +38,16 @@ def _papers(key: str) -> Any:
 
 
 class Config(ImageConfig):
-    label: str = "auto"
-    pairs: Annotated[list[Pair], Field(min_length=1)] = _papers("pairs")
-    stand_ins: dict[str, str] = _papers("stand_ins")
-    """For an image set that the data lacks, another to use in its place."""
+    label: str = Field(
+        "auto", description="The column of classes. `auto` is [the data's own](data.md#data-sets)."
+    )
+    pairs: Annotated[
+        list[Pair],
+        Field(min_length=1, description="[Prompts and sets](zero-shot.md#text_contamination)."),
+    ] = _papers("pairs")
+    stand_ins: Annotated[
+        dict[str, str], Field(description="For a set that the data lacks, another in its place.")
+    ] = _papers("stand_ins")
 
 
 def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
