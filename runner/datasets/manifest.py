@@ -52,6 +52,9 @@ class Groups:
         """Each image's number into `values`."""
         return self.group % max(1, len(self.values))
 
+    def in_splits(self, *splits: str) -> NDArray[np.bool_]:
+        return np.isin(self.split, [SPLITS.index(split) for split in splits])
+
     def sizes(self, split: str) -> NDArray[np.intp]:
         return np.bincount(self.group[self.split == SPLITS.index(split)], minlength=len(self.names))
 

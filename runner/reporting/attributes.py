@@ -3,28 +3,25 @@
 import numpy as np
 import pandas as pd
 
-from runner.reporting.plots import MAX_LABELS, Band, band_plot
+from runner.reporting.plots import MAX_FIGURES, MAX_LABELS, Band, band_plot
 from runner.reporting.probes import group_table, probe_notes, smallest_group
 from runner.reporting.report import Figure, Report, Table, safe_name
 from runner.reporting.series import (
     INTERVALS,
     SPREAD,
     Series,
+    columns_of,
     group_names,
-    named,
+    panels_of,
     series_of,
     varying,
 )
 
-MAX_FIGURES = 12
-
 
 def attributes_report(results: pd.DataFrame) -> Report:
-    shown = ["model", *(key for key in varying(results) if key != "model"), "method"]
-    panels: dict[str, list[Series]] = {}
-    for own in sorted(series_of(results), key=lambda own: _mean(own, "group_mean")):
-        panels.setdefault(named(own, shown), []).append(own)
-    panels = dict(sorted(panels.items()))
+    shown = [*columns_of(varying(results)), "method"]
+    lowest_first = sorted(series_of(results), key=lambda own: own.average("group_mean"))
+    panels = dict(sorted(panels_of(lowest_first, shown).items()))
     series, keys = [own for panel in panels.values() for own in panel], [*shown[:-1], "label"]
     lines = [
         {key: own[key] for key in [*shown, "label", "supervision"]}
@@ -69,17 +66,13 @@ def attributes_report(results: pd.DataFrame) -> Report:
     )
 
 
-def _mean(series: Series, measure: str) -> float:
-    return float(np.mean([row[measure] for row in series.rows]))
-
-
 def _band(series: Series) -> Band:
     columns = [f"test_accuracy[{group}]" for group in group_names(series.rows[0])]
     best = np.mean([max(row[c] for c in columns if c in row) for row in series.rows])
     worst = series.mean("worst_group")
     assert worst  # data without test images was refused
     label = f"{series['label']} ({smallest_group(series):,})"
-    return Band(label, worst, _mean(series, "group_mean"), float(best))
+    return Band(label, worst, series.average("group_mean"), float(best))
 
 
 def _count_table(panels: dict[str, list[Series]]) -> Table:
@@ -87,9 +80,9 @@ def _count_table(panels: dict[str, list[Series]]) -> Table:
         {
             "probes": name,
             "attributes": len(panel),
-            "worst_group over 75%": sum(_mean(own, "worst_group") > 0.75 for own in panel),
-            "group_mean over 80%": sum(_mean(own, "group_mean") > 0.8 for own in panel),
-            "worst_group over 95%": sum(_mean(own, "worst_group") > 0.95 for own in panel),
+            "worst_group over 75%": sum(own.average("worst_group") > 0.75 for own in panel),
+            "group_mean over 80%": sum(own.average("group_mean") > 0.8 for own in panel),
+            "worst_group over 95%": sum(own.average("worst_group") > 0.95 for own in panel),
         }
         for name, panel in panels.items()
     ]

@@ -122,9 +122,8 @@ def background_report(results: pd.DataFrame) -> Report:
         title=f"Erasing the background: {rows[0]['data']}",
         introduction=(
             f"Zero-shot accuracy with the prompts “{rows[0]['prompt_set']}”, on the same images "
-            "with "
-            "and without their backgrounds. A group that gains was being misled by its background, "
-            "and one that loses was being helped."
+            "with and without their backgrounds. A group that gains was being misled by its "
+            "background, and one that loses was being helped."
         ),
         tables=[
             Table(

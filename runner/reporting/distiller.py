@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from runner.reporting.paper import beside_paper, image_against_text
-from runner.reporting.plots import MAX_LABELS, change_map, group_plot
+from runner.reporting.plots import MAX_FIGURES, MAX_LABELS, change_map, group_plot
 from runner.reporting.probes import group_table, probe_notes, smallest_group
 from runner.reporting.report import Figure, Report, Table, safe_name
 from runner.reporting.series import (
@@ -16,16 +15,17 @@ from runner.reporting.series import (
     SPREAD,
     SUPERVISION,
     Series,
+    columns_of,
     panels_of,
     series_of,
     varying,
 )
 
-MAX_FIGURES, MAX_LABELS_PLOTTED, MAX_LINES_PLOTTED = 12, 6, 40
+MAX_LABELS_PLOTTED, MAX_LINES_PLOTTED = 6, 40
 
 
 def distiller_report(results: pd.DataFrame) -> Report:
-    series, settings = series_of(results), ["model", *(k for k in varying(results) if k != "model")]
+    series, settings = series_of(results), columns_of(varying(results))
     keys = [*settings, *varying(results, ["label"])]
     columns = [*keys, "method", "projection", "n_vectors"]
     tables = [
@@ -76,16 +76,8 @@ def _headline(series: Sequence[Series], keys: Sequence[str]) -> Table:
 def _measures(series: Sequence[Series], columns: Sequence[str]) -> Table:
     lines = [
         {name: own[name] for name in [*columns, "supervision"]}
-        | {
-            "seeds": len(own.rows),
-            "worst_group": own.spread("worst_group"),
-            "interval": own.interval("worst_group"),
-            **{
-                name: own.spread(name)
-                for name in ("minority_group", "group_mean", "test_mean", "train_weighted")
-            },
-            "smallest group": smallest_group(own),
-        }
+        | own.measures()
+        | {"smallest group": smallest_group(own)}
         for own in series
     ]
     caption = f"{SPREAD} {INTERVALS} “Train-weighted” is the paper's “Avg”."
@@ -114,8 +106,7 @@ def _maps(series: Sequence[Series], settings: Sequence[str]) -> list[Figure]:
     for name, panel in panels_of(series, [*settings, "method"]).items():
         means: dict[str, dict[str, float]] = {}
         for own in panel:
-            worst = np.mean([row["worst_group"] for row in own.rows])
-            means.setdefault(own.line + _oracle(own), {})[own["label"]] = float(worst)
+            means.setdefault(own.line + _oracle(own), {})[own["label"]] = own.average("worst_group")
         table = pd.DataFrame(means).iloc[:MAX_LABELS, :MAX_LINES_PLOTTED]
         if "none" in table and min(table.shape) > 1 and len(figures) < MAX_FIGURES:
             plain = table.pop("none").sort_values()

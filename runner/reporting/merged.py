@@ -27,7 +27,6 @@ _MULTILABEL = (
     *("tested_on", "form", "clusters", "resize", "width", "layers", "heads", "lr", "epochs"),
     *("batch_size", "backbone_lr", "precision_asked", "run"),
 )
-_MEASURES = ("minority_group", "group_mean", "test_mean", "train_weighted")
 
 
 def merged_report(runs: Mapping[str, pd.DataFrame]) -> Report:
@@ -56,12 +55,8 @@ def _classification(runs: Mapping[str, pd.DataFrame]) -> list[Table]:
     names = ["method", "projection", "n_vectors", "supervision"]
     lines = [
         {name: own[name] for name in [*names, "model", "data", *options, "run"]}
-        | {
-            "seeds": len(own.rows),
-            "worst_group": own.headline,
-            "interval": own.interval("worst_group"),
-            **{name: own.spread(name) for name in _MEASURES},
-        }
+        | own.measures()
+        | {"worst_group": own.headline}
         for own in series
     ]
     wide, long = _arrange(lines, names, [*options, "run"], "worst_group")

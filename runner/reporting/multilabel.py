@@ -112,9 +112,8 @@ def _pairs(families: list[list[Line]]) -> Table:
             tables.append(_of(line, families, pairs.merge(found, "left", ["biased", "context"])))
     caption = (
         "The test images in each set. “Bias” is the linear baseline's mean probability for the "
-        "label "
-        "with the context over that without it, on training images that it was not fitted to. To "
-        "score these pairs again, give pairs=tables/pairs.csv."
+        "label with the context over that without it, on training images that it was not fitted "
+        "to. To score these pairs again, give pairs=tables/pairs.csv."
     )
     return Table("pairs", "Biased pairs", caption, pd.concat(tables or [pd.DataFrame()]))
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from runner.intervals import Rate, from_draws, mean_over_seeds
 from runner.reporting.report import Configuration
-from runner.reporting.series import columns_of
+from runner.reporting.series import columns_of, spread_of
 
 MEASURES = {
     "exclusive_map": "exclusive",
@@ -41,9 +41,7 @@ class Line:
         return from_draws(new[0] - old[0], new[1] - old[1]) if new and old else None
 
     def spread(self, measure: str) -> str:
-        values = 100 * self.rows[measure].dropna().to_numpy(float)
-        deviation = f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else ""
-        return f"{values.mean():.1f}{deviation}" if len(values) else ""
+        return spread_of(self.rows[measure].dropna().tolist())
 
     def details(self, column: str) -> list[pd.DataFrame]:
         """Each seed's table of `pairs` or `labels`."""

@@ -146,9 +146,8 @@ def image_against_text(series: Sequence[Series], keys: Sequence[str]) -> Table:
             )
     caption = (
         "Worst-group accuracy, in per cent, with as many images as texts projected out. The test "
-        "is "
-        "paired: the same probes, seeds and test images. Each 95% interval stands alone, with no "
-        "correction for the others."
+        "is paired: the same probes, seeds and test images. Each 95% interval stands alone, with "
+        "no correction for the others."
     )
     title = "Do image backgrounds beat text backgrounds?"
     return Table("image-against-text", title, caption, pd.DataFrame(lines), folded=len(lines) > 30)

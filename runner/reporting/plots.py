@@ -24,6 +24,7 @@ from runner.reporting.report import Drawing
 
 GREEN, DARK_GREEN, GREY = "#6cc08b", "#14613a", "#d5dbd8"
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
+MAX_FIGURES = 12
 MAX_LABELS = 150
 _WIDER_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "WenQuanYi Zen Hei")
 

@@ -58,11 +58,10 @@ def readings_report(results: pd.DataFrame, swept: Sequence[str]) -> Report:
         title="A probe in words",
         introduction=(
             "The ERM probe is trained on the classes alone, and the reweighted probe gives every "
-            "group "
-            "the same weight. The words are chosen so that their plain zero-shot classifier, with "
-            "no "
-            "bias, weights or projection, behaves like the reweighted probe. They are chosen on "
-            "the training and validation images, so only their test figures are fair."
+            "group the same weight. The words are chosen so that their plain zero-shot "
+            "classifier, with no bias, weights or projection, behaves like the reweighted probe. "
+            "They are chosen on the training and validation images, so only their test figures "
+            "are fair."
         ),
         tables=[table for table in tables if len(table.rows)],
         figures=[
@@ -110,8 +109,8 @@ def _scores(cases: list[Case]) -> Iterator[Table]:
     ]
     caption = (
         "Algorithm 1 on each class's weights, as in the paper's Tables 1, 8 and 9, and the "
-        "zero-shot "
-        "accuracy that its texts really get. A * marks texts that give every image one class."
+        "zero-shot accuracy that its texts really get. A * marks texts that give every image one "
+        "class."
     )
     yield Table("paper", "The paper's method", caption, pd.DataFrame(rows), folded=True)
 
@@ -125,9 +124,8 @@ def _concepts(cases: list[Case]) -> Iterator[Table]:
     )
     caption = (
         "Among images of one true class, the correlation between looking like the concept and "
-        "being "
-        "pushed towards the class. The concepts are the model's reading of the images, and a "
-        "correlation is no proof of cause."
+        "being pushed towards the class. The concepts are the model's reading of the images, and "
+        "a correlation is no proof of cause."
     )
     dropped = erm.assign(dropped=erm["reweighted"] < _DROPPED_BELOW * erm["erm"])
     rule = " A concept is dropped if the reweighted probe has under half of the correlation."

@@ -42,16 +42,26 @@ class Series:
     def mean(self, measure: str, group: str | None = None) -> Rate | None:
         return mean_over_seeds(rates) if (rates := self.rates(measure, group)) else None
 
+    def average(self, measure: str) -> float:
+        """The mean over seeds of a figure that every row has, without an interval."""
+        return float(np.mean([row[measure] for row in self.rows]))
+
     def spread(self, measure: str) -> str:
-        """Such as "62.8 ± 1.9", in per cent."""
-        values = 100 * np.array([rate.value for rate in self.rates(measure)])
-        if len(values) < 2:
-            return "".join(f"{value:.1f}" for value in values)
-        return f"{values.mean():.1f} ± {values.std(ddof=1):.1f}"
+        return spread_of([rate.value for rate in self.rates(measure)])
 
     def interval(self, measure: str) -> str:
         rate = self.mean(measure)
         return f"{100 * rate.low:.1f}–{100 * rate.high:.1f}" if rate else ""
+
+    def measures(self) -> dict[str, Any]:
+        """Its cells in a table of every measure."""
+        others = ("minority_group", "group_mean", "test_mean", "train_weighted")
+        return {
+            "seeds": len(self.rows),
+            "worst_group": self.spread("worst_group"),
+            "interval": self.interval("worst_group"),
+            **{name: self.spread(name) for name in others},
+        }
 
     def correct(self) -> list[NDArray[np.bool_]]:
         """For each group that has test images, seeds by images."""
@@ -142,6 +152,13 @@ def correct_by_group(row: Row) -> dict[str, NDArray[np.bool_]]:
     bits = np.unpackbits(np.frombuffer(row["test_correct"], np.uint8)).astype(bool)
     parts = np.split(bits, np.cumsum([row[f"test_size[{name}]"] for name in names]))
     return dict(zip(names, parts, strict=False))  # the last part is padding
+
+
+def spread_of(shares: Sequence[float]) -> str:
+    """Such as "62.8 ± 1.9", in per cent."""
+    values = 100 * np.array(shares, float)
+    deviation = f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else ""
+    return f"{values.mean():.1f}{deviation}" if len(values) else ""
 
 
 def points(change: Rate) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from runner.intervals import Rate, effect_size
-from runner.reporting.plots import box_plots
+from runner.reporting.plots import MAX_FIGURES, box_plots
 from runner.reporting.report import Configuration, Figure, Report, Table, safe_name
 
-MAX_FIGURES, MAX_PANELS = 12, 12
+MAX_PANELS = 12
 
 
 Pair = tuple[Sequence[str], Sequence[str], bool]
@@ -75,9 +75,8 @@ def contamination_report(results: pd.DataFrame, pairs: Sequence[Pair]) -> Report
             )
     caption = (
         "Cohen's d, with 95% intervals. For each prompt it is how much nearer the prompt lies to "
-        "its "
-        "own set than to the other. “Contrast” is the same for the gap between the two prompts, "
-        "which is not misled by a set that lies nearer to all text. A control shows what "
+        "its own set than to the other. “Contrast” is the same for the gap between the two "
+        "prompts, which is not misled by a set that lies nearer to all text. A control shows what "
         "unrelated prompts get."
     )
     means = results[["configuration", "prompt", "source", "size", "mean", "median"]]

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from runner.config.probes import ProbeConfig
-from runner.datasets.manifest import SPLITS, Groups
+from runner.datasets.manifest import Groups
 from runner.errors import InputError
 from runner.evaluators.distillation import Distillation
 from runner.evaluators.group_scores import Scored
@@ -90,7 +90,7 @@ class Probed:
             )
 
     def in_splits(self, *splits: str) -> Mask:
-        return np.isin(self.labels[0].split, [SPLITS.index(split) for split in splits])
+        return self.labels[0].in_splits(*splits)
 
     def experiments(
         self, settings: dict[str, Any], lines: Sequence[Line], prompted: Mapping[str, PromptHead]

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from runner.config.images import ClassifierConfig, Prompts
-from runner.datasets.manifest import SPLITS, Groups
+from runner.datasets.manifest import Groups
 from runner.encoders.text import TextEncoder
 from runner.errors import InputError, unknown
 from runner.evaluators.classification import Classification
@@ -38,7 +38,7 @@ class Prompted:
         ]
 
     def in_splits(self, *splits: str) -> NDArray[np.bool_]:
-        return np.isin(self.groups.split, [SPLITS.index(split) for split in splits])
+        return self.groups.in_splits(*splits)
 
     def experiment(
         self,
