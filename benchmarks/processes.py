@@ -19,18 +19,23 @@ class Usage(NamedTuple):
 
 
 def timed(
-    command: Sequence[str], environment: Mapping[str, str] | None = None, quiet: bool = False
+    command: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    quiet: bool = False,
+    status: int = 0,
 ) -> Usage:
-    start, driver, worker = time.perf_counter(), 0, 0
+    start, driver, worker, looks = time.perf_counter(), 0, 0, 0
     job = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL if quiet else None)
     while True:
         with suppress(subprocess.TimeoutExpired):
-            if job.wait(timeout=0.5):
+            if job.wait(timeout=0.1) != status:
                 sys.exit(f"{command} failed with status {job.returncode}.")
             return Usage(time.perf_counter() - start, driver, worker)
+        if (looks := looks + 1) % 5:
+            continue
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, OSError, IndexError):
-                if process.pid == job.pid:
+                if process.pid == job.pid or "jobs/" in " ".join(process.cmdline()[1:2]):
                     driver = max(driver, _peak(process))
                 elif process.name().startswith("ray::"):
                     worker = max(worker, _peak(process))

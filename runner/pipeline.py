@@ -76,7 +76,7 @@ def dry_run(request: Request, recompute: bool = False) -> tuple[list[Work], Sess
 def execute(request: Request, out: str | Path | None, recompute: bool) -> Finished:
     started, store = time.time(), store_location()
     output = _open_output(out or request.default_folder(store), request)
-    counts: dict[str, int] = {}
+    counts: dict[str, float] = {}
 
     def fill_store() -> list[Work]:
         works = plan(request, session, recompute)
@@ -102,6 +102,7 @@ def execute(request: Request, out: str | Path | None, recompute: bool) -> Finish
             counts["images_reused"] = session.images_reused
         if session.nodes_used:
             counts["nodes_used"] = len(session.nodes_used)
+        counts["compute_seconds"] = round(session.compute_seconds, 1)
         notes = [note for work in works for note in work.notes]
         results = take_results(works)
         parquet = results.to_parquet(index=False, write_page_checksum=True)

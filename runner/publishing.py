@@ -27,7 +27,7 @@ class Computed:
     results: pd.DataFrame
     parquet: bytes
     notes: Sequence[str]
-    counts: Mapping[str, int]
+    counts: Mapping[str, float]
     executor: str
     provenance: dict[str, str]
     started: float
@@ -104,4 +104,4 @@ def made_by(results: pd.DataFrame) -> dict[str, str]:
 
 
 def _as_json(summary: Mapping[str, Any]) -> bytes:
-    return json.dumps(summary, indent=2, ensure_ascii=False).encode() + b"\n"
+    return json.dumps(summary, indent=2, ensure_ascii=False, default=float).encode() + b"\n"

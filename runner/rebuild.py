@@ -20,7 +20,7 @@ def rebuild(run: str, out: str | None) -> Finished:
     counts = {
         k: v
         for k, v in summary.items()
-        if k.endswith(("_computed", "_embedded", "_reused", "_used"))
+        if k.endswith(("_computed", "_embedded", "_reused", "_used", "_seconds"))
     }
     started = summary.get("started", time.time())
     computed = Computed(

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from runner import InputError
 from runner.config.loading import SHIPPED
 from runner.datasets.words import clean_words, read_words
-from runner.studies import resolve
+from runner.studies import STUDIES, resolve
+from tests.conftest import ROOT
 
 
 def config(*assignments):
@@ -23,6 +24,11 @@ def test_the_default_grid_is_the_papers_size_and_no_word_gives_another_away():
     assert not [(a, b) for a in words for b in [*words, *default.template] if a != b and a in b]
     assert all(any(" " in word for word in words) for words in default.words.values())
     assert resolve("figure4").config == default
+
+
+def test_the_help_names_every_study_and_each_has_a_job_script(clipskew):
+    said = clipskew("run", "--help").output
+    assert all(name in said and (ROOT / f"jobs/{name}.py").exists() for name in STUDIES)
 
 
 def test_a_list_is_a_sweep_and_text_is_taken_as_typed():

@@ -16,7 +16,6 @@ from sklearn.metrics import average_precision_score
 import runner
 from runner.config.multilabel import VARIANTS
 from runner.encoders.image import ImageEncoder
-from runner.evaluators.multilabel.examples import _spools
 from runner.store.shards import Shelf
 from tests.planted import LABELS, plant
 
@@ -199,7 +198,6 @@ def test_damaged_features_are_made_again(run, store):
     content = bytearray(shard.read_bytes())
     content[len(content) // 2] ^= 1
     shard.write_bytes(content)
-    _spools.clear()
     assert run(variant="linear", recompute=True)["map"][0] == pytest.approx(
         first["map"][0], abs=1e-3
     )

@@ -68,7 +68,9 @@ def audit(config: AuditConfig, out: str) -> str:
         text_encoder, notes = _text_encoder(config)
         data = ImageData(config, session, manifest)
         labels, x = session.healing(lambda: _embedded(config, data, notes))
+        begun = time.perf_counter()
         found = _examine(config, data.name, labels, x, text_encoder, [*data.notes, *notes])
+        examining = time.perf_counter() - begun
         report = audit_report(found, *_words(found, text_encoder, config, session))
 
         settings, made_by = config.resolved(), provenance.of_this_code()
@@ -101,6 +103,7 @@ def audit(config: AuditConfig, out: str) -> str:
             "images_embedded": session.images_embedded,
             "images_reused": session.images_reused,
         }
+        summary["compute_seconds"] = round(session.compute_seconds + examining, 1)
         summary["mlflow_run_id"] = None
         if config.track:
             tracker.begin(Plan("audit", digest(settings), settings, started))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from runner.audit.labels import Codes, Factor, Labels
 from runner.intervals import Rate, clustered_rate, resampled_change
@@ -109,7 +108,7 @@ class Measures:
         if outputs.chances is not None and len(rows):
             chances, own = outputs.chances[rows, group.y], int(is_own.sum())
             if 0 < own < len(rows):
-                wins = rankdata(chances.astype(float))[is_own].sum() - own * (own + 1) / 2
+                wins = pd.Series(chances).rank()[is_own].sum() - own * (own + 1) / 2
                 found["AUROC"] = float(wins / own / (len(rows) - own))
             bins = np.minimum(chances * 10, 9).astype(int)
             found["calibration error"] = float(

@@ -1,4 +1,8 @@
-"""From a model's name to its architecture and its file of trained weights."""
+"""From a model's name to its architecture and its file of trained weights.
+
+This package imports open_clip and timm where it uses them. They take longer to import than PyTorch,
+which bad input need not wait for, and nor need vectors that were made before.
+"""
 
 import hashlib
 import json
@@ -9,13 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import open_clip
-import timm
 import torch
-from huggingface_hub import try_to_load_from_cache
-from open_clip.pretrained import download_pretrained_from_hf
-from open_clip.transform import PreprocessCfg, merge_preprocess_dict
-from open_clip.utils import to_2tuple
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -46,6 +44,8 @@ class Checkpoint:
 
     def tensors(self) -> dict[str, Tensor]:
         """A safetensors file is mapped, so a tower that isn't used is never read."""
+        import open_clip
+
         file = self.weights()
         try:
             return dict(open_clip.factory.load_state_dict(str(file), weights_only=True))
@@ -107,6 +107,9 @@ def _described(find: Callable[..., Path]) -> Checkpoint:
 
 def _preprocess(architecture: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
     """What the weights state, over open_clip's defaults."""
+    from open_clip.transform import PreprocessCfg, merge_preprocess_dict
+    from open_clip.utils import to_2tuple
+
     settings = merge_preprocess_dict(PreprocessCfg(), stated)
     height, width = to_2tuple(architecture.get("vision_cfg", {}).get("image_size", 224))
     return {
@@ -120,6 +123,8 @@ def _preprocess(architecture: dict[str, Any], stated: dict[str, Any]) -> dict[st
 
 
 def _timm(name: str) -> Checkpoint:
+    import timm
+
     if not timm.is_model(name):
         raise unknown("timm model", name, timm.list_models())
     try:
@@ -145,6 +150,8 @@ def _timm(name: str) -> Checkpoint:
 
 
 def _published(name: str, tag: str) -> Checkpoint:
+    import open_clip
+
     if name not in open_clip.list_models():
         raise unknown("model", name, open_clip.list_models())
     tags = open_clip.list_pretrained_tags_by_model(name)
@@ -168,6 +175,9 @@ def _published(name: str, tag: str) -> Checkpoint:
 
 def _from_hub(repository: str, *names: str) -> Path:
     """A cached copy needs no network, and does not change under a sweep when the hub's does."""
+    from huggingface_hub import try_to_load_from_cache
+    from open_clip.pretrained import download_pretrained_from_hf
+
     try:
         for name in names:
             if isinstance(cached := try_to_load_from_cache(repository, name), str):

@@ -7,9 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import timm
 import torch
-from open_clip.model import CLIPVisionCfg, _build_vision_tower
 from torch import Tensor
 
 from runner.core.hardware import resolve_precision
@@ -193,6 +191,8 @@ def _spatial_shape(
 
 
 def vit_shape(architecture: dict[str, Any]) -> Shape:
+    from open_clip.model import CLIPVisionCfg
+
     config = CLIPVisionCfg(**architecture["vision_cfg"])
     return Shape(
         width=config.width,
@@ -208,6 +208,9 @@ def stock_image_tower(
     architecture: dict[str, Any], tensors: dict[str, Tensor] | None = None
 ) -> torch.nn.Module:
     """open_clip's or timm's own module for this architecture, untrained without `tensors`."""
+    import timm
+    from open_clip.model import _build_vision_tower
+
     tower: torch.nn.Module
     if "timm" in architecture:
         tower = timm.create_model(architecture["timm"], num_classes=0)

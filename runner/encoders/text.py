@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from open_clip.model import CLIPTextCfg, _build_text_tower
 from torch import Tensor
 
 from runner.core.text_tower import TextTower
@@ -90,6 +89,8 @@ def text_tower(encoder: TextEncoder, device: str, precision: str) -> TextTower:
 
 
 def text_shape(architecture: dict[str, Any]) -> Shape:
+    from open_clip.model import CLIPTextCfg
+
     config = CLIPTextCfg(**architecture["text_cfg"])
     tanh = (config.act_kwargs or {}).get("approximate") == "tanh"
     gelu = "gelu_tanh" if tanh else "gelu"
@@ -105,13 +106,17 @@ def text_shape(architecture: dict[str, Any]) -> Shape:
 
 def stock_text_tower(architecture: dict[str, Any]) -> torch.nn.Module:
     """open_clip's own module for this architecture, untrained."""
+    from open_clip.model import _build_text_tower
+
     tower: torch.nn.Module = _build_text_tower(
         architecture["embed_dim"], architecture["text_cfg"], architecture.get("quick_gelu", False)
     )
     return tower
 
 
-def _supported_config(model: str, architecture: dict[str, Any]) -> CLIPTextCfg:
+def _supported_config(model: str, architecture: dict[str, Any]) -> Any:
+    from open_clip.model import CLIPTextCfg
+
     settings, defaults = architecture.get("text_cfg"), dataclasses.asdict(CLIPTextCfg())
     if not settings or "embed_dim" not in architecture:
         kind = "no separate text tower"

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-
-from open_clip.tokenizer import SimpleTokenizer
+from typing import Any
 
 from runner.errors import InputError
 
@@ -83,5 +82,7 @@ def all_pieces() -> dict[str, int]:
 
 
 @cache
-def _byte_pairs() -> SimpleTokenizer:
+def _byte_pairs() -> Any:
+    from open_clip.tokenizer import SimpleTokenizer
+
     return SimpleTokenizer()

@@ -45,6 +45,8 @@ class Evaluator(ABC):
     """What its rows are called."""
     has_large_rows: ClassVar[bool] = False
     """Then a plan reads only their keys, and they can't be a run's results."""
+    uses_device: ClassVar[bool] = True
+    """If not, it runs on the CPU, and holds no GPU."""
     version: ClassVar[int]
     """Raise it when a change of code changes results."""
     inputs: ClassVar[tuple[str, ...]]

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from runner.core.products import row_products
 from runner.core.projection import project_out
-from runner.datasets.manifest import SPLITS
 from runner.encoders.image import ImageEncoder
 from runner.evaluators.base import WORKER_BYTES, Evaluator, lookup
 from runner.evaluators.group_scores import Scored, score_cells
@@ -61,7 +60,7 @@ class Distillation(Evaluator):
         )
         bases = {name: self.spans[name].bases() for name in cells["span"].unique() if name}
         absent = Linear(torch.zeros(classes, self.encoder.width), torch.zeros(classes))
-        y, is_test = self.labels.groups.y, self.labels.groups.split == SPLITS.index("test")
+        y, is_test = self.labels.groups.y, self.labels.groups.in_splits("test")
 
         rows, at_once = [], max(1, _MOST_LOGITS // classes)
         for start in range(0, len(cells), at_once):

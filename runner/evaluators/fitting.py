@@ -54,11 +54,10 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Fitting(Evaluator):
-    """The methods' arithmetic is small, and runs on the CPU."""
-
     name = "fitting"
     unit = "fits"
     has_large_rows = True
+    uses_device = False
     version = 1
     inputs = ("recipe", "seed")
 

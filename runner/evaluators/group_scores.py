@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from runner.datasets.manifest import SPLITS, Groups
+from runner.datasets.manifest import Groups
 from runner.intervals import Rate, weighted_rate, wilson, worst_rate
 from runner.store.keys import digest_integers
 
@@ -38,7 +38,7 @@ def score_cells(correct: NDArray[np.bool_], labels: Scored) -> pd.DataFrame:
     """
     groups, columns = labels.groups, dict[str, Any]()
     for split in ("test", "val"):
-        images = np.flatnonzero(groups.split == SPLITS.index(split))
+        images = np.flatnonzero(groups.in_splits(split))
         by_group = correct[:, images[np.argsort(groups.group[images], kind="stable")]]
         if split == "test":
             bits = [own.tobytes() for own in np.packbits(by_group, axis=1)]

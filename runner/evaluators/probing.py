@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from runner.core.probes import Training, Validation, balancing_weights, train_probes
-from runner.datasets.manifest import SPLITS, Groups
+from runner.datasets.manifest import Groups
 from runner.encoders.image import ImageEncoder
 from runner.evaluators.base import WORKER_BYTES, Evaluator, lookup
 from runner.evaluators.vectors import load
@@ -34,10 +34,10 @@ class Task:
 
     @classmethod
     def of(cls, groups: Groups) -> "Task":
-        seen = groups.take(groups.split != SPLITS.index("test"))
+        seen = groups.take(~groups.in_splits("test"))
         classes, y = np.unique(seen.y, return_inverse=True)
         both = np.stack([y, np.unique(seen.group, return_inverse=True)[1]]).astype(np.int16)
-        train, val = (both[:, seen.split == SPLITS.index(split)] for split in ("train", "val"))
+        train, val = (both[:, seen.in_splits(split)] for split in ("train", "val"))
         return cls(train, val, tuple(classes.tolist()))
 
     @property

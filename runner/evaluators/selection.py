@@ -11,7 +11,6 @@ import torch
 import torch.nn.functional as F
 
 from runner.core.classifier import Linear
-from runner.datasets.manifest import SPLITS
 from runner.encoders.image import ImageEncoder
 from runner.evaluators.base import WORKER_BYTES, Evaluator, lookup
 from runner.evaluators.group_scores import Scored, score_cells
@@ -33,6 +32,7 @@ def choose(candidates: Sequence[Mapping[str, Any]], rule: str) -> int | None:
 @dataclass(frozen=True)
 class Selection(Evaluator):
     name = "selection"
+    uses_device = False
     version = 1
     inputs = ("fit", "select")
 
@@ -52,7 +52,7 @@ class Selection(Evaluator):
 
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
         groups, fits, rows = self.labels.groups, dict[str, dict[str, Any]](), list[dict[str, Any]]()
-        x_ND, is_test = F.normalize(load(self.test, "cpu")), groups.split == SPLITS.index("test")
+        x_ND, is_test = F.normalize(load(self.test, "cpu")), groups.in_splits("test")
         predicted = np.zeros((len(cells), len(is_test)), np.int16)
         for own, key, rule in zip(predicted, cells["fit"], cells["select"], strict=True):
             if key not in fits:  # a fit has every candidate's weights, so only a few are held

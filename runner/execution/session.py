@@ -19,6 +19,7 @@ from runner.execution.progress import Progress
 from runner.execution.site import Site
 from runner.execution.stall import patience
 from runner.execution.work import Work
+from runner.store import spool
 from runner.store.features import StoredFeatures
 from runner.store.places import marked
 from runner.store.shards import Indexes
@@ -54,6 +55,8 @@ class Session:
         self.store, self.dry_run, self._config, self._checks = store, dry_run, config, checks
         self.images_embedded = self._images_used = 0
         self.nodes_used: set[str] = set()
+        self.compute_seconds = 0.0
+        """The workers' time, as if it had been shared out perfectly."""
         self._has_cluster = _has_cluster()
         self._asked = "ray" if config.executor == "auto" and self._has_cluster else config.executor
         self._site: Site | None = None
@@ -67,6 +70,7 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+        spool.kept.clear()
 
     @property
     def executor(self) -> str:
@@ -125,13 +129,14 @@ class Session:
         files = [todo[column].iloc[0] for column in ("path", "mask") if column in todo]
         site = dataclasses.replace(self.check(), files=tuple(files))
         flops, seconds = len(todo) * job.encoder.flops, len(todo) * DECODE_SECONDS
-        slots = self._slots(site, flops, job.worker_bytes, seconds)
+        slots = self._slots(site, self._config.device, flops, job.worker_bytes, seconds)
         chunks = cut_images(todo, job.encoder, slots)
         work.describe_shelf()
 
         def record(outcome: ChunkOutcome) -> None:
             touch()
             outcomes.append(outcome.embedded)
+            self.compute_seconds += outcome.seconds / slots.count
             work.unreadable |= outcome.unreadable
             progress.record(outcome.images, outcome.images, outcome.seconds, outcome.unreadable)
 
@@ -162,7 +167,8 @@ class Session:
         features = self._config.features if isinstance(self._config, ImageConfig) else ""
         site = dataclasses.replace(self.check(), files=(features,) if features else ())
         flops = sum(work.flops_left for work in works)
-        slots = self._slots(site, flops, max(work.evaluator.worker_bytes for work in works))
+        device = self._config.device if any(w.evaluator.uses_device for w in works) else "cpu"
+        slots = self._slots(site, device, flops, max(work.evaluator.worker_bytes for work in works))
         by_work = cut_shards(works, slots, writer=uuid.uuid4().hex[:8])
         owners = {shard.assignment: work for work, own in by_work.items() for shard in own}
         left = {work: len(own) for work, own in by_work.items()}
@@ -175,6 +181,7 @@ class Session:
                     f"{outcome.fatal}\nWhat is done is stored, and the same command resumes."
                 )
             touch()
+            self.compute_seconds += outcome.seconds / slots.count
             progress.record(len(shard.cells), shard.flops, outcome.seconds, outcome.failures)
             left[work := owners[shard.assignment]] -= 1
             if not left[work]:
@@ -206,14 +213,14 @@ class Session:
             yield touch
 
     def _slots(
-        self, site: Site, flops: float, worker_bytes: int, other_seconds: float = 0
+        self, site: Site, device: str, flops: float, worker_bytes: int, other_seconds: float = 0
     ) -> "Slots":
         """`auto` is Ray, unless there is no cluster and starting workers would outlast the work."""
         from runner.execution.slots import cluster_slots, inline_slots
 
         config = self._config
         if self._asked != "ray":
-            inline = inline_slots(config.device)
+            inline = inline_slots(device)
             seconds = flops / inline.flops_a_second + other_seconds
             if self._asked == "inline" or seconds < RAY_START_SECONDS:
                 return dataclasses.replace(inline, seconds=config.shard_seconds)
@@ -223,7 +230,7 @@ class Session:
             self._cleanup.enter_context(ray_cluster.connect(not self._has_cluster, config.device))
             self._connected = True
         nodes = ray_cluster.nodes()
-        slots = cluster_slots(nodes, config.device, config.gpus_per_trial, worker_bytes)
+        slots = cluster_slots(nodes, device, config.gpus_per_trial, worker_bytes)
         if slots.gpus and not any(node.gpus for node in nodes):
             ray_checks.check_gpus_can_join()
             log.info("The cluster has no GPU yet. Waiting for its autoscaler.")

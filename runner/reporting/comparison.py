@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from runner.intervals import worst_change
-from runner.reporting.plots import COLOURS, GREY, draw_points, drawing_on, shorten
+from runner.reporting.plots import COLOURS, GREY, MAX_FIGURES, draw_points, drawing_on, shorten
 from runner.reporting.probes import group_table, probe_notes
 from runner.reporting.report import Drawing, Figure, Report, Table, safe_name
 from runner.reporting.series import (
@@ -30,7 +30,7 @@ LEVELS = {
     "val_groups": "validation groups",
     "train_groups": "training groups",
 }
-OURS, MAX_FIGURES = ("blind_groups", "blind"), 12
+OURS = ("blind_groups", "blind")
 
 
 def comparison_report(results: pd.DataFrame, swept: Sequence[str]) -> Report:

@@ -28,3 +28,7 @@ class Spool:
             self._file.seek(position * vector.nbytes)
             self._file.readinto(vector.view(np.uint8).data)
         return vectors
+
+
+kept: dict[tuple[str, bool], Spool] = {}
+"""Those that a worker holds from shard to shard."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -34,18 +34,13 @@ class Embedded:
 
 
 class ImageData:
-    """Reads the manifest and finds every encoder, to refuse bad input before any compute."""
+    """Reads the manifest and the user's features, to refuse bad input before any compute."""
 
     def __init__(
         self, config: ImageConfig, embedder: Embedder, manifest: Manifest | None = None
     ) -> None:
         self._config, self._embedder = config, embedder
         self.manifest = manifest or read_manifest(config.data)
-        self.encoders = {
-            (model, resize): ImageEncoder.find(model, resize)
-            for model in config.model
-            for resize in config.resize
-        }
         self._given = self._open_features(config.features) if config.features else None
         if self._given is not None:
             self._check_coverage(self._given)
@@ -66,6 +61,16 @@ class ImageData:
                 f"This is a partial copy of {self.manifest.name}, with {share}. Its figures are "
                 "not comparable with those on the whole set."
             )
+
+    @cached_property
+    def encoders(self) -> dict[tuple[str, str], ImageEncoder]:
+        """All are found before any is used, but after the data is checked, which is quicker."""
+        config = self._config
+        return {
+            (m, resize): ImageEncoder.find(m, resize)
+            for m in config.model
+            for resize in config.resize
+        }
 
     def embed(self, images: pd.DataFrame, settings: Mapping[str, Any]) -> Embedded:
         """`images` are rows of the manifest."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from runner.config.probes import ReadingConfig
-from runner.datasets.manifest import SPLITS, Groups
+from runner.datasets.manifest import Groups
 from runner.errors import InputError
 from runner.evaluators.base import Evaluator
 from runner.evaluators.distillation import Distillation
@@ -95,7 +95,7 @@ def _lines(
 
 def _sample(groups: Groups, usable: np.typing.NDArray[np.bool_]) -> np.typing.NDArray[np.bool_]:
     """The training and validation images, less some of each large group's."""
-    is_known = usable & (groups.split != SPLITS.index("test"))
+    is_known = usable & ~groups.in_splits("test")
     if unseen := set(range(len(groups.classes))) - set(groups.y[is_known].tolist()):
         raise InputError(f"The class {groups.classes[min(unseen)]!r} has only test images.")
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(is_known))

@@ -20,8 +20,8 @@ def plan(config: ReadingConfig, embedder: Embedder) -> Iterator[Experiment]:
     from runner.studies.probed import Probed, View, plain_line
     from runner.studies.prompted import class_prompts
 
-    encoders = {model: TextEncoder.find(model) for model in config.model}
     task = Probed(config, _METHODS, embedder, every_label=False)
+    encoders = {model: TextEncoder.find(model) for model in config.model}
     labels = {groups.label: groups for groups in task.labels}
     cells = len(config.seeds) * (config.n_words + len(_METHODS)) + len(config.eot)
     check_size(config.count_combinations() * len(labels) * cells)

@@ -28,10 +28,10 @@ _KNOWN_PROMPTS = {
 class Prompted:
     def __init__(self, config: ClassifierConfig, embedder: Embedder) -> None:
         check_size(config.count_combinations() * max(1, len(config.prompts)))
-        self._encoders = {model: TextEncoder.find(model) for model in config.model}
         self.data = ImageData(config, embedder)
         self.groups = self.data.manifest.groups(config.label, config.group)
         check_classifiable(self.groups)
+        self._encoders = {model: TextEncoder.find(model) for model in config.model}
         self._sets = [
             class_prompts(given, self.groups.classes, self._encoders.values())
             for given in config.prompts or [{}]

@@ -55,7 +55,6 @@ def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
     from runner.evaluators.similarity import Similarity
     from runner.studies.image_data import ImageData, skipped_note
 
-    encoders = {model: TextEncoder.find(model) for model in config.model}
     data = ImageData(config, embedder)
     labels = data.manifest.groups(config.label, "none")
     classes, notes = _match_sets(config, {labels.classes[y]: y for y in np.unique(labels.y)})
@@ -63,6 +62,7 @@ def plan(config: Config, embedder: Embedder) -> Iterator[Experiment]:
     for pair in config.pairs:
         for name in pair.images if classes.keys() >= set(pair.images) else ():
             prompts.setdefault(name, {}).update(dict.fromkeys(pair.prompts))
+    encoders = {model: TextEncoder.find(model) for model in config.model}
     for encoder in encoders.values():
         encoder.flops([prompt for own in prompts.values() for prompt in own])  # refuses long ones
 

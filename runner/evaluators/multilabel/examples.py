@@ -18,11 +18,9 @@ from runner.errors import RunError
 from runner.evaluators.frames import FrameLoader, to_pixels
 from runner.store.features import Batch, Features
 from runner.store.keys import digest, digest_integers
-from runner.store.spool import Spool
+from runner.store.spool import Spool, kept
 
 _SPOOLS_KEPT = 4
-
-_spools: dict[tuple[str, bool], Spool] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +44,9 @@ class Examples:
     def spatial(self, device: str, pooled: bool = False) -> Read:
         """Images by positions by features. If `pooled`, the one position is the mean of all."""
         key = (digest(self.features.identity), pooled)
-        _spools[key] = spool = _spools.pop(key, None) or self._spool(pooled)
-        while len(_spools) > _SPOOLS_KEPT:
-            del _spools[next(iter(_spools))]
+        kept[key] = spool = kept.pop(key, None) or self._spool(pooled)
+        while len(kept) > _SPOOLS_KEPT:
+            del kept[next(iter(kept))]
 
         def read(positions: Tensor) -> Tensor:
             flat = torch.from_numpy(spool.read(positions.tolist())).to(device)
