@@ -1,7 +1,7 @@
 """Every study and command through each interface, cold and cached, at two sizes.
 
 Cold is an empty store and a new MLflow database, with the weights already downloaded. The baseline
-is the least that a stock script would take for the same images, steps and fits, from its rates here.
+is the least that a stock script would take for the same work, from its rates here.
 """
 
 import argparse

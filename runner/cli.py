@@ -1,5 +1,7 @@
 """The `clipskew` command and the job scripts. Heavy imports wait until a command needs them."""
 
+import atexit
+import gc
 import json
 import os
 import socket
@@ -10,6 +12,11 @@ import typer
 
 from runner.console import exit_statuses, print_plan, print_report, print_result
 from runner.errors import InputError
+
+# The libraries make a million objects as they load. Searching those for garbage, again and again
+# and once more on the way out, would take a third of a short command's time.
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
 
 app = typer.Typer(
     help="Find, explain and remove the shortcuts that frozen CLIP models take.",
