@@ -119,7 +119,9 @@ def logging(folder: Path, count: int) -> None:
             tracker.check("alone")
             start = time.perf_counter()
             tracker.begin(Plan("alone", "0", {}, time.time()))
-            assert tracker.finish(Findings("alone", "0", {"commit": ""}, {}, own, {"a": b"a"}, {}))
+            assert tracker.finish(
+                Findings("alone", "0", {"commit": ""}, {}, own, {"a": b"a"}, dict)
+            )
         print(
             f"{count:,} configurations, with nothing else to do: {time.perf_counter() - start:.1f} "
             "s"

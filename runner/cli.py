@@ -218,7 +218,8 @@ def report(
     from runner.merge import merge
 
     with exit_statuses():
-        print_report(*merge(runs, out))
+        merged, folder = merge(runs, out)
+        print_report(merged.headline, merged.notes, folder)
 
 
 @data_app.command()

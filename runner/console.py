@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from runner.execution.session import Session
     from runner.execution.work import Work
     from runner.publishing import Finished
-    from runner.reporting.report import Report
-
-MAX_LINES = 40
 
 
 class _Stderr(logging.Handler):
@@ -72,15 +69,11 @@ def print_plan(works: Sequence["Work"], session: "Session") -> None:
         print(f"{to_compute + to_reuse} {unit}: {to_compute} to compute, {to_reuse} to reuse.")
 
 
-def print_report(report: "Report", folder: str) -> None:
-    headline = report.tables[0].rows
-    print(headline.to_string(index=False, float_format="{:.3f}".format, max_rows=MAX_LINES))
-    for note in report.notes:
-        print(note)
-    print(f"Report: {folder}/report.html")
+def print_report(headline: str, notes: Sequence[str], folder: str) -> None:
+    print(headline, *notes, f"Report: {folder}/report.html", sep="\n")
 
 
 def print_result(finished: "Finished") -> None:
-    print_report(finished.report, finished.summary["out"])
+    print_report(*(finished.summary[name] for name in ("headline", "notes", "out")))
     if run_id := finished.summary["mlflow_run_id"]:
         print(f"MLflow: run {run_id}; see it with `clipskew ui`")

@@ -39,6 +39,16 @@ class OutputFolder:
         """The files of weights that we wrote here."""
         return set(self._checksums(n for n in self._ours if n.endswith(".safetensors")))
 
+    def read(self, names: Iterable[str]) -> dict[str, bytes] | None:
+        """If they are all as we wrote them."""
+        names = list(names)
+        try:
+            contents = locations.in_parallel(locations.read_bytes, map(self._at, names))
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            return None
+        files = dict(zip(names, contents, strict=True))
+        return files if all(_checksum(files[n]) in self._ours.get(n, []) for n in names) else None
+
     def check_no_audit(self) -> None:
         if AUDITED in self._ours and self.models():
             raise InputError(f"{self.path} holds an audit's classifier. Choose another --out.")

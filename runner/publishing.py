@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 from runner import provenance
 from runner.output import OutputFolder
 from runner.reporting.files import report_files
-from runner.reporting.report import Report
+from runner.reporting.report import Configuration, Report
 from runner.store import records
 from runner.store.keys import digest
 from runner.studies import Request
@@ -36,8 +36,16 @@ class Computed:
 @dataclass(frozen=True)
 class Finished:
     results: pd.DataFrame
-    report: Report
     summary: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Rendered:
+    files: Mapping[str, bytes]
+    headline: str
+    notes: list[str]
+    configurations: list[Configuration]
+    tables: Callable[[], Mapping[str, pd.DataFrame]]
 
 
 def plan_of(request: Request, keys: Iterable[pd.Series], started: float) -> Plan:
@@ -49,7 +57,7 @@ def plan_of(request: Request, keys: Iterable[pd.Series], started: float) -> Plan
     return Plan(request.study.name, name, request.settings, started)
 
 
-def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -> Finished:
+def _render(run: Computed, store: str, tracker: Tracker) -> _Rendered:
     study, config, results = run.request.study, run.request.config, run.results
     configurations = study.configurations(config, results)
     tracker.offer(lambda: configurations if len(configurations) > 1 else [])
@@ -61,6 +69,34 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
         **report_files(report, run.request.yaml, run.provenance),
         **study.files(config, results, store),
     }
+    return _Rendered(files, report.headline, report.notes, configurations, lambda: _tables(report))
+
+
+def _recall(run: Computed, output: OutputFolder, made_from: str) -> _Rendered | None:
+    """What the folder holds, if the same code made it of the same rows."""
+    last = output.read([records.SUMMARY])
+    if not last or (summary := json.loads(last[records.SUMMARY])).get("made_from") != made_from:
+        return None
+    if not (files := output.read(summary["files"])):
+        return None
+    return _Rendered(
+        files,
+        summary["headline"],
+        summary["notes"],
+        [Configuration(**own) for own in summary["configurations"]],
+        lambda: _tables(run.request.study.report(run.request.config, run.results)),
+    )
+
+
+def _tables(report: Report) -> dict[str, pd.DataFrame]:
+    return {table.name: table.rows for table in report.tables}
+
+
+def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -> Finished:
+    study, results, rows = run.request.study, run.results, hashlib.sha256(run.parquet).hexdigest()
+    made_from = digest([rows, run.request.yaml, list(dict.fromkeys(run.notes)), run.provenance])
+    made = _recall(run, output, made_from) or _render(run, store, tracker)
+    files, configurations = {**made.files}, made.configurations
     output.replace(files)
 
     # A cell that two jobs both computed differs in the time that it took, which is no finding.
@@ -78,7 +114,10 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
         "out": output.path,
         "started": run.started,
         "seconds": round(time.time() - run.started, 1),
-        "notes": report.notes,
+        "headline": made.headline,
+        "notes": made.notes,
+        "files": list(files),
+        "made_from": made_from,
         "provenance": run.provenance,
         "configurations": [asdict(configuration) for configuration in configurations],
     }
@@ -90,11 +129,11 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
         metrics={**run.counts, "worker_seconds": float(results["seconds"].sum())},
         configurations=configurations,
         files=files,
-        tables={table.name: table.rows for table in report.tables},
+        tables=made.tables,
     )
     summary["mlflow_run_id"] = tracker.finish(logged)
     output.finish(_as_json(summary))
-    return Finished(results, report, summary)
+    return Finished(results, summary)
 
 
 def made_by(results: pd.DataFrame) -> dict[str, str]:

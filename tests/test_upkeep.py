@@ -134,3 +134,17 @@ def test_cells_keep_the_keys_and_places_that_release_0_1_gave_them(real_data, st
             "4a7155e26162286d273889b31a742757",
         ),
     ]
+
+
+def test_a_report_is_made_again_only_if_something_changed(tiny, tmp_path, untracked, monkeypatch):
+    settings = {"model": tiny, "words": ["cat", "dog"], "steps": 0, "out": tmp_path / "out"}
+    first = runner.run("promptcraft_grid", **settings).attrs
+    with monkeypatch.context() as patched:
+        patched.setattr("runner.publishing.report_files", None)
+        again = runner.run("promptcraft_grid", **settings).attrs
+        assert all(again[name] == first[name] for name in ("run", "headline", "configurations"))
+        with pytest.raises(TypeError):
+            runner.run("promptcraft_grid", **settings | {"words": ["cat", "owl"]})
+    (table := tmp_path / "out/tables/pairs.csv").unlink()
+    runner.run("promptcraft_grid", **settings)
+    assert "dog" in table.read_text()

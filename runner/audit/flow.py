@@ -213,4 +213,4 @@ def _logged(
     chosen = results[results["recommended"]].select_dtypes("float").iloc[0].dropna()
     name, tables = digest(results.to_csv()), {own.name: own.rows for own in report.tables}
     only = Configuration("audit", {"model": results["model"][0]}, chosen.to_dict())
-    return Logged(f"audit-{name[:10]}", name, made_by, {}, [only], files, tables)
+    return Logged(f"audit-{name[:10]}", name, made_by, {}, [only], files, lambda: tables)

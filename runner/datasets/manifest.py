@@ -163,6 +163,7 @@ def coded(
     source: str, column: pd.Series, codes: Mapping[str, int], names: list[str]
 ) -> pd.Categorical:
     """A column of codes such as 0 and 1, in words."""
-    numbers = column.map(codes)
+    places, distinct = pd.factorize(column)
+    numbers = pd.Series(distinct.map(codes).to_numpy(float)[places], column.index)
     refuse_rows(source, f"{column.name} is not one of {', '.join(codes)}", column[numbers.isna()])
     return pd.Categorical.from_codes(numbers.astype(int), names)

@@ -8,6 +8,7 @@ from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from runner import locations
@@ -15,6 +16,7 @@ from runner.datasets.text_files import decode
 from runner.errors import InputError
 
 _ROWS_ABOVE_HEADER = 50
+_ROWS_AT_ONCE = 2048  # as Python's objects
 _SEPARATORS = ",;\t|"
 MAX_NAMED = 10
 
@@ -56,7 +58,8 @@ def from_rows(
     header: Sequence[str], rows: Iterable[tuple[int, Sequence[str]]], location: str
 ) -> pd.DataFrame:
     """`rows` come with their numbers. Columns with no name are dropped."""
-    width, numbers, kept = len(header), [], []
+    width, numbers, kept, parts = len(header), [], list[Sequence[str]](), []
+    kind = pa.list_(pa.large_string(), width)
     for number, cells in rows:
         if len(cells) != width:
             if "".join(cells[width:]).strip():
@@ -68,7 +71,12 @@ def from_rows(
         if "".join(cells).strip():
             numbers.append(number)
             kept.append(cells)
-    return _tidy(pd.DataFrame(kept, numbers, list(header), dtype="str"), location)
+        if len(kept) == _ROWS_AT_ONCE:
+            parts.append(pa.array(kept, kind))
+            kept.clear()
+    texts = pa.chunked_array([*parts, pa.array(kept, kind)])
+    table = pd.DataFrame({i: pc.list_element(texts, i).to_pandas() for i in range(width)})
+    return _tidy(table.set_axis(numbers).set_axis(list(header), axis="columns"), location)
 
 
 def name_some(names: Sequence[str], separator: str = ", ") -> str:

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+MAX_LINES = 40
+
 Part = TypeVar("Part")
 Drawing = dict[str, bytes]
 """One picture, by file type."""
@@ -63,6 +65,11 @@ class Report:
     notes: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     """They come before the notes."""
+
+    @property
+    def headline(self) -> str:
+        rows = self.tables[0].rows
+        return str(rows.to_string(index=False, float_format="{:.3f}".format, max_rows=MAX_LINES))
 
     def every(self, kind: type[Part]) -> list[Part]:
         parts = [part for section in self.sections for part in section.parts]

@@ -7,7 +7,7 @@ short is taken up again. Its `results` tag names the figures, so the same ones a
 import json
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -46,7 +46,8 @@ class Findings:
     metrics: Mapping[str, float]
     configurations: Sequence[Configuration]
     files: Mapping[str, bytes]
-    tables: Mapping[str, pd.DataFrame]
+    tables: Callable[[], Mapping[str, pd.DataFrame]]
+    """Called only if MLflow lacks these findings."""
 
 
 class StudyRun:
@@ -140,7 +141,7 @@ class StudyRun:
             with server.time_to_upload(max(map(len, findings.files.values()))):
                 self._client.log_artifacts(parent, scratch)
         there = {artifact.path for artifact in self._client.list_artifacts(parent)}
-        for name, rows in findings.tables.items():
+        for name, rows in findings.tables().items():
             if f"{name}.json" not in there:  # or it would be appended to
                 self._client.log_table(parent, rows.head(MAX_TABLE_ROWS), f"{name}.json")
 
