@@ -50,9 +50,11 @@ def main(scenes: Path, kinds: list[str], root: Path) -> None:
         images, names = audited(table, root / plant)
         harmed, fixed = (worst_group(table, images[c]) for c in ("plain_prediction", "prediction"))
         share = (
-            f"{(fixed - harmed) / (unharmed - harmed):.0%}" if harmed < unharmed else "none lost"
+            f"{(fixed - harmed) / (unharmed - harmed):.0%} back"
+            if harmed < unharmed
+            else "none lost"
         )
-        print(f"{plant}: {names}; worst group {harmed:.1f}, fixed {fixed:.1f} ({share} recovered)")
+        print(f"{plant}: {names}; worst group {harmed:.1f}, fixed {fixed:.1f} ({share})")
     alarms = [audited(clean.drop(columns="split"), root / "plain", s)[1] for s in range(SEEDS)]
     print(f"False alarms under {SEEDS} seeds: {sum(map(bool, alarms))}", *filter(None, alarms))
 

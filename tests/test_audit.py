@@ -249,3 +249,27 @@ def test_waterbirds_as_an_anonymous_table(real_data, clipskew, tmp_path, hint, n
     assert shortcut.worst_group(images["prediction"][test.index], test["y"], test["place"]) > 0.83
     is_water = images[name.replace(" ", "_")].str.contains("water|ocean")
     assert (is_water == truth["place"])[test.index].mean() > 0.85
+
+
+def test_groups_known_only_in_the_test_split_guess_nothing(audit, table):
+    said = audit(table.assign(site=table["site"].where(table["split"] == "test")), "--group=site")
+    assert "too few outside the test split" in said
+    assert set(audit.read()["site_source"]) == {"", "given"}
+
+
+def test_a_patients_images_count_as_fewer_in_an_interval(audit, table):
+    def width(**columns):
+        audit(table.assign(**columns), "--predictions=mine", "--split-by=who", "--overwrite")
+        rows = audit.read("tables/measures.csv").query("classifier == 'your model'")
+        low, high = rows["recall"].iloc[0].partition("(")[2].rstrip(")").split("–")
+        return int(high) - int(low)
+
+    mine = table["label"].where(table.index // 50 % 2 == 0, "dog")
+    assert width(mine=mine, who=table.index // 50) > 3 * width(mine=mine, who=table.index)
+
+
+def test_a_group_without_exceptions_and_a_rare_class_lead_the_verdict(audit, table):
+    rare = table["label"].where(table.index % 40 > 0, "fox")
+    said = audit(table.assign(label=rare, desk=rare.eq("cat")), "--group=desk")
+    assert "Possible shortcut: desk" in said and "no sign" not in said
+    assert "too few test images to rank" in said and "“fox” 0 and" in said

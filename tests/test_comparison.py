@@ -217,3 +217,29 @@ def test_waterbirds_without_group_labels(real_data):
         c for c in json.loads(erm["candidates"]) if c["settings"] == json.loads(erm["settings"])
     )
     assert chosen["accuracy"] > erm["val_mean"] + 0.05  # the skewed split is the easier one
+
+
+def test_an_edit_refits_only_the_methods_that_read_it(run):
+    settings = {"method": ["erm", "zero_shot", "orth_proj"], "seeds": 1}
+    run(**settings)
+    for edit, refitted in (
+        ({"grid": {"erm": {"l2": [0.5, 0.05]}}}, 1),
+        ({"contexts": ["ice", "beach"]}, 1),
+        ({"prompts": {"cat": "a kitten", "dog": "a puppy"}}, 2),
+    ):
+        assert run(**settings, **edit).attrs["fits_computed"] == refitted
+
+
+def test_a_vectors_length_does_not_matter(run, tmp_path):
+    before, x = run(method="erm", seeds=1), np.load(tmp_path / "vectors.npy")
+    np.save(
+        tmp_path / "vectors.npy", x * 2.0 ** np.random.default_rng(0).integers(-3, 4, (len(x), 1))
+    )
+    assert run(method="erm", seeds=1)["test_correct"].equals(before["test_correct"])
+
+
+def test_a_method_that_fits_on_validation_is_scored_by_what_it_held_out(run, tmp_path):
+    body = "return Candidate(Linear.of(torch.ones(2, 24)), held_out=torch.eye(2)[data.val.y])"
+    (tmp_path / "mine.py").write_text(HEAD + body)
+    (row,) = run(plugins=tmp_path / "mine.py", method="mine", seeds=1).itertuples()
+    assert (row.val_mean, json.loads(row.candidates)[0]["accuracy"], row.one_class) == (1, 1, True)

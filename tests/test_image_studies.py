@@ -14,6 +14,8 @@ from PIL import Image
 
 import runner
 from runner import InputError
+from runner.encoders.text import TextEncoder
+from runner.evaluators.heads import prompt_weights
 from tests.conftest import picture, summary_of, write_model, write_pictures
 
 pytestmark = pytest.mark.usefixtures("untracked")
@@ -289,3 +291,10 @@ def test_real_clip_puts_camels_in_the_desert(real_data):
     )
     metrics = results.attrs["configurations"][0]["metrics"]
     assert next(value for name, value in metrics.items() if name.endswith("contrast_low")) > 1
+
+
+def test_each_prompt_of_an_ensemble_counts_the_same(tiny):
+    encoder, prompts = TextEncoder.find(tiny), ["cat", "a very old dog on a mat"]
+    first, second = torch.nn.functional.normalize(encoder.encode(prompts, "cpu"))
+    (mean,) = prompt_weights(encoder, [prompts], "cpu")
+    assert float(mean @ first) == pytest.approx(float(mean @ second), abs=1e-5)

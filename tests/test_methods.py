@@ -284,3 +284,22 @@ def test_thresholds_even_out_classes_of_unequal_spread():
     (midway,) = discriminants(x, y, F.one_hot(context).float(), 2, [1.0])
     before = worst_group(midway(x)[:, :2].argmax(1), y, context)
     assert worst_group(blind(x, y, context).classifier(x).argmax(1), y, context) > before + 0.04
+
+
+def test_class_means_are_freed_of_their_contexts(monkeypatch):
+    monkeypatch.setattr("runner.core.discriminant._BLINDNESS", 0)  # which would hide most of it
+    skewed, even = (vectors(20_000, skew, seed=1) for skew in (0.9, 0.5))
+    (ours,), (truth,) = (
+        discriminants(x, y, F.one_hot(c).float(), 2, [1.0]) for x, y, c in (skewed, even)
+    )
+    assert F.cosine_similarity(ours.weight[:2], truth.weight[:2]).min() > 0.98
+
+
+def test_its_own_score_is_from_images_that_it_was_not_fitted_to():
+    _, y, context = vectors(120, 0.5)
+    assert (
+        blind(
+            torch.randn(120, 300, generator=torch.Generator().manual_seed(0)), y, context
+        ).worst_group
+        < 0.62
+    )
