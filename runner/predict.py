@@ -63,7 +63,9 @@ def predict(
     table = pd.concat(tables).sort_index()
     table.insert(0, "id", images["id"].iloc[table.index].tolist())
     locations.write_bytes(file, to_csv(table))
-    return "\n".join([unread] * bool(problems) + [f"{file}: {len(table):,} images."])
+    return "\n".join(
+        [unread] * bool(problems) + [f"{file}: {len(table):,} image{'s' * (len(table) > 1)}."]
+    )
 
 
 def _find(folder: str) -> "Saved":

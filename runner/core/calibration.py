@@ -10,7 +10,7 @@ RARE_CLASSES = (
     "The classifier gives rare classes an equal hearing, and its probabilities allow for their "
     "rarity. So a prediction need not be the likeliest class, and its confidence can be low."
 )
-_WORTHWHILE = 0.75  # of the loss without offsets
+_UNEVEN, _WORTHWHILE = 3, 0.75  # the ratio of two classes' sizes; of the loss without offsets
 
 
 class Calibration(NamedTuple):
@@ -46,6 +46,8 @@ def calibrate(logits_NC: Tensor, y_N: Tensor) -> Calibration:
             least = float(loss().detach())
         return least, Calibration(log_scale.detach().exp() / spread, shift * offset_C.detach())
 
-    (plain_loss, plain), (shifted_loss, shifted) = fit(0), fit(1)
-    has_every_class = len(y_N.unique()) == classes
-    return shifted if has_every_class and shifted_loss < _WORTHWHILE * plain_loss else plain
+    (plain_loss, plain), sizes_C = fit(0), torch.bincount(y_N, minlength=classes)
+    if not 0 < _UNEVEN * sizes_C.min() < sizes_C.max():
+        return plain
+    shifted_loss, shifted = fit(1)
+    return shifted if shifted_loss < _WORTHWHILE * plain_loss else plain

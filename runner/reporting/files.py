@@ -1,6 +1,7 @@
 """A report as files: one page, figures as PNG and PDF, and tables as CSV and LaTeX."""
 
 import base64
+import codecs
 import io
 from typing import Any
 
@@ -76,8 +77,9 @@ def to_csv(rows: pd.DataFrame) -> bytes:
             for name, column in some.select_dtypes("str").items()
         }
         text = some.assign(**guarded).to_csv(index=False, header=not start, lineterminator="\r\n")
-        file.write(text.encode("utf-8" if start else "utf-8-sig"))
-    return file.getvalue()
+        file.write(text.encode())
+    content = file.getvalue()
+    return content if content.isascii() else codecs.BOM_UTF8 + content  # or Excel misreads it
 
 
 def to_latex(table: Table) -> str:
