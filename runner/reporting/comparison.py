@@ -99,7 +99,7 @@ def _lines(
     return [
         {key: own[key] for key in [*keys, "supervision", "method", "select"]}
         | {
-            "worst group": own.headline,
+            "worst group": own.headline or "does not apply",
             "interval": own.interval("worst_group"),
             "group mean": own.spread("group_mean"),
             "train-weighted": own.spread("train_weighted"),
