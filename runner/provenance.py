@@ -22,7 +22,7 @@ def versions(*distributions: str) -> dict[str, str]:
 @cache
 def source_digest(package: Path = PACKAGE) -> str:
     digest = hashlib.sha256()
-    for file in sorted(package.rglob("*.py")):
+    for file in sorted(own for kind in ("py", "html", "csv") for own in package.rglob(f"*.{kind}")):
         digest.update(file.relative_to(package).as_posix().encode() + b"\0" + file.read_bytes())
     return digest.hexdigest()[:16]
 

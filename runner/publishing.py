@@ -94,7 +94,8 @@ def _tables(report: Report) -> dict[str, pd.DataFrame]:
 
 def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -> Finished:
     study, results, rows = run.request.study, run.results, hashlib.sha256(run.parquet).hexdigest()
-    made_from = digest([rows, run.request.yaml, list(dict.fromkeys(run.notes)), run.provenance])
+    code = provenance.of_this_code(), provenance.versions("matplotlib")
+    made_from = digest([rows, run.request.yaml, sorted(set(run.notes)), run.provenance, code])
     made = _recall(run, output, made_from) or _render(run, store, tracker)
     files, configurations = {**made.files}, made.configurations
     output.replace(files)

@@ -172,6 +172,10 @@ def test_what_cannot_run_is_left_out_by_name(run, tmp_path):
         ({"method": "jjt"}, "Did you mean 'jtt'"),
         ({"grid": {"erm": {"l3": 1}}}, "Unknown setting of erm"),
         ({"grid": {"erm": {"l2": "much"}}}, "grid.erm.l2"),
+        (
+            {"label": ["label", "site"], "group": "none", "prompts": {"Cta": "a cat"}},
+            "Unknown class",
+        ),
         ({"plugins": "absent.py"}, "Can't read the plugin"),
         ({"method": "dfr", "group": "none"}, "No method can be run"),
     ],

@@ -151,6 +151,7 @@ def _next_steps(found: Findings) -> list[str]:
         *["The surest cure is more training images in the groups that have few."]
         * bool(found.shortcuts),
         f"The audit looked at: {', '.join(found.remarks.looked_for) or 'nothing but the classes'}. "
+        "It can miss what has no exceptions, such as a background that every image of a class has. "
         "Name other things with --suspect or --group.",
     ]
 

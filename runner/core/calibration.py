@@ -28,6 +28,12 @@ def calibrate(logits_NC: Tensor, y_N: Tensor) -> Calibration:
     spread = (logits_NC - logits_NC.mean(1, True)).std().clamp(min=1e-6)
     z_NC, classes = logits_NC / spread, logits_NC.shape[1]
 
+    is_seen_C = (sizes_C := torch.bincount(y_N, minlength=classes)) > 0
+
+    def centred(offset_C: Tensor) -> Tensor:
+        """A class with no images here is not thereby rare."""
+        return (offset_C - offset_C[is_seen_C].mean()) * is_seen_C
+
     def fit(shift: float) -> tuple[float, Calibration]:
         log_scale, offset_C = (torch.zeros(own, requires_grad=True) for own in ((), classes))
         optimiser = torch.optim.LBFGS(
@@ -36,7 +42,7 @@ def calibrate(logits_NC: Tensor, y_N: Tensor) -> Calibration:
 
         def loss() -> Tensor:
             optimiser.zero_grad()
-            scaled_NC = z_NC * log_scale.clamp(max=10).exp() + shift * offset_C
+            scaled_NC = z_NC * log_scale.clamp(max=10).exp() + shift * centred(offset_C)
             value = F.cross_entropy(scaled_NC, y_N, label_smoothing=2 / (len(y_N) + 2))
             (value := value + offset_C.square().sum() / (8 * len(y_N))).backward()
             return value
@@ -44,10 +50,12 @@ def calibrate(logits_NC: Tensor, y_N: Tensor) -> Calibration:
         with torch.enable_grad():
             optimiser.step(loss)
             least = float(loss().detach())
-        return least, Calibration(log_scale.detach().exp() / spread, shift * offset_C.detach())
+        return least, Calibration(
+            log_scale.detach().exp() / spread, shift * centred(offset_C.detach())
+        )
 
-    (plain_loss, plain), sizes_C = fit(0), torch.bincount(y_N, minlength=classes)
-    if not 0 < _UNEVEN * sizes_C.min() < sizes_C.max():
+    plain_loss, plain = fit(0)
+    if _UNEVEN * sizes_C[is_seen_C].min() >= sizes_C.max():
         return plain
     shifted_loss, shifted = fit(1)
     return shifted if shifted_loss < _WORTHWHILE * plain_loss else plain

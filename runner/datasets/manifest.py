@@ -154,7 +154,9 @@ def image_rows(
     split = "test"
     if splits is not None:
         split = splits.str.lower().map(names)
-        refuse_rows(source, f"a split other than {', '.join(filter(None, names))}", splits[pd.isna(split)])
+        refuse_rows(
+            source, f"a split other than {', '.join(filter(None, names))}", splits[pd.isna(split)]
+        )
     paths = [locations.join(folder, id.replace("\\", "/")) for id in ids.tolist()]
     return pd.DataFrame({"id": ids, "path": paths, "split": split})
 

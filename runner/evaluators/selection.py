@@ -53,10 +53,12 @@ class Selection(Evaluator):
     def compute(self, cells: pd.DataFrame, device: str, precision: str) -> pd.DataFrame:
         groups, fits, rows = self.labels.groups, dict[str, dict[str, Any]](), list[dict[str, Any]]()
         x_ND, is_test = F.normalize(load(self.test, "cpu")), groups.in_splits("test")
-        predicted = np.zeros((len(cells), len(is_test)), np.int16)
+        predicted, index = np.zeros((len(cells), len(is_test)), np.int16), self.fits.index()
         for own, key, rule in zip(predicted, cells["fit"], cells["select"], strict=True):
             if key not in fits:  # a fit has every candidate's weights, so only a few are held
-                fits = self.fits.rows(cells["fit"].iloc[len(rows) :].unique()[:_FITS_AT_ONCE])
+                fits = self.fits.rows(
+                    cells["fit"].iloc[len(rows) :].unique()[:_FITS_AT_ONCE], index
+                )
             row = {
                 "settings": "",
                 "note": "",

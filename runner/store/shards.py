@@ -60,9 +60,12 @@ class Shelf:
     def read(self) -> pd.DataFrame:
         return latest(self.read_shards(self.sizes()))
 
-    def rows(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
+    def rows(
+        self, keys: Iterable[str], index: pd.DataFrame | None = None
+    ) -> dict[str, dict[str, Any]]:
         """Those of these keys that are here, where the rows are too large to read them all."""
-        shards, found = self.index()["shard"], dict[str, dict[str, Any]]()
+        shards = (self.index() if index is None else index)["shard"]
+        found: dict[str, dict[str, Any]] = {}
         for shard, own in shards[shards.index.isin(list(keys))].groupby(shards):
             if (table := self.read_shard(shard)) is not None:
                 wanted = table.filter(pc.field("key").isin(own.index.tolist()))

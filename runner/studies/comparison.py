@@ -9,7 +9,7 @@ import pandas as pd
 from runner.config.methods import ComparisonConfig
 from runner.datasets.manifest import SPLITS, Groups
 from runner.datasets.readers import read_manifest
-from runner.errors import InputError
+from runner.errors import InputError, unknown
 from runner.evaluators.fitting import Fitting, Recipe
 from runner.evaluators.group_scores import Scored
 from runner.evaluators.selection import Selection
@@ -17,6 +17,7 @@ from runner.store.keys import digest
 from runner.studies.base import Embedder, Experiment, check_size
 from runner.studies.image_data import Embedded, ImageData, skipped_note
 from runner.studies.labels import choose_labels, published_name
+from runner.studies.prompted import plain
 from runner.studies.recipes import Inputs, choose_methods, rules_for
 
 
@@ -25,6 +26,9 @@ class Comparison:
         self._config, self._store, self._recipes = config, embedder.store, choose_methods(config)
         self._data = ImageData(config, embedder)
         self._labels, self._notes = choose_labels(self._data.manifest, config, every_label=False)
+        classes = [plain(name) for groups in self._labels for name in groups.classes]
+        for name in set(map(plain, config.prompts)) - set(classes):
+            raise unknown("class in prompts:", name, classes)
         self._published = published_name(self._data.manifest)
         self._inputs = {
             (model, groups.label): Inputs(config, model, groups, self._published)

@@ -105,10 +105,11 @@ def _default_prompts(classes: list[str]) -> list[list[str]]:
     return [[f"a photo of a {name.replace('_', ' ')}"] for name in classes]
 
 
-def _in_class_order(prompts: Prompts, classes: list[str]) -> list[list[str]]:
-    def plain(name: str) -> str:
-        return " ".join(name.replace("_", " ").casefold().split())
+def plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
 
+
+def _in_class_order(prompts: Prompts, classes: list[str]) -> list[list[str]]:
     given = {plain(name): own for name, own in prompts.items()}
     if len(given) < len(prompts):
         raise InputError("prompts: a class is given twice, in two spellings.")

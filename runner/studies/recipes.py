@@ -21,7 +21,7 @@ from runner.methods.data import SUPERVISIONS, Prompts
 from runner.methods.registry import METHODS, load_plugin
 from runner.store.features import VectorSource
 from runner.studies.method_prompts import prompts_for
-from runner.studies.prompted import class_prompts
+from runner.studies.prompted import class_prompts, plain
 
 _GROUP_RULES = ("group_mean", "worst_group")
 
@@ -85,7 +85,8 @@ class Inputs:
             self._lacking["contexts"] = "Name the contexts, as in contexts=[land,water]."
         given = config.prompts
         if len(config.label) > 1:  # each takes those of its own classes
-            given = {name: own for name, own in given.items() if name in groups.classes}
+            own = set(map(plain, groups.classes))
+            given = {name: prompts for name, prompts in given.items() if plain(name) in own}
         try:
             self._encoder = TextEncoder.find(model)
             classes = class_prompts(given, groups.classes, [self._encoder])
