@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-RAY_START_SECONDS = 20
+# Starting Ray and its workers takes about 20 s, and estimates are up to three times too long.
+RAY_START_SECONDS = 60
 DECODE_SECONDS = 0.002  # for a small photograph
 _REPAIRS = 3
 
