@@ -100,7 +100,7 @@ class StudyConfig(BaseModel):
     )
     executor: Literal["auto", "ray", "inline"] = Field(
         "auto",
-        description="`auto` is Ray, unless there is no cluster and under about half a minute of work.",
+        description="`auto` is Ray, unless there is no cluster and only half a minute of work.",
     )
     gpus_per_trial: float = Field(
         1.0, ge=0.01, le=1, description="A fraction lets several workers share a GPU."
