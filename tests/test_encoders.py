@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner import InputError, RunError
-from runner.encoders import checkpoints
 from runner.encoders.checkpoints import find_checkpoint
 from runner.encoders.text import TextEncoder
 from runner.encoders.tokenizer import Tokenizer
@@ -48,7 +47,7 @@ def test_a_failed_download_never_becomes_random_weights(monkeypatch, model):
     def offline(**_):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(checkpoints, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("open_clip.pretrained.hf_hub_download", offline)
     with pytest.raises(InputError, match=r"Can't download.*no route"):
         TextEncoder.find(model)

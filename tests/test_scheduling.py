@@ -62,7 +62,7 @@ def test_auto_starts_ray_only_for_work_that_outlasts_its_start(monkeypatch, stor
 
     def uses_ray(flops):
         with Session(str(store), resolve("promptcraft_grid").config) as session:
-            return session._slots(None, flops, GB).on_ray
+            return session._slots(None, "auto", flops, GB).on_ray
 
     assert uses_ray(1e16) and not uses_ray(1e9)
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
