@@ -69,7 +69,9 @@ def _render(run: Computed, store: str, tracker: Tracker) -> _Rendered:
         **report_files(report, run.request.yaml, run.provenance),
         **study.files(config, results, store),
     }
-    return _Rendered(files, report.headline, report.notes, configurations, lambda: _tables(report))
+    return _Rendered(
+        files, report.headline, report.notes, configurations, lambda: tables_of(report)
+    )
 
 
 def _recall(run: Computed, output: OutputFolder, made_from: str) -> _Rendered | None:
@@ -84,11 +86,11 @@ def _recall(run: Computed, output: OutputFolder, made_from: str) -> _Rendered | 
         summary["headline"],
         summary["notes"],
         [Configuration(**own) for own in summary["configurations"]],
-        lambda: _tables(run.request.study.report(run.request.config, run.results)),
+        lambda: tables_of(run.request.study.report(run.request.config, run.results)),
     )
 
 
-def _tables(report: Report) -> dict[str, pd.DataFrame]:
+def tables_of(report: Report) -> dict[str, pd.DataFrame]:
     return {table.name: table.rows for table in report.tables}
 
 
@@ -122,7 +124,7 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
         "provenance": run.provenance,
         "configurations": [asdict(configuration) for configuration in configurations],
     }
-    records.keep(store, name, files | {records.SUMMARY: _as_json(summary)})
+    records.keep(store, name, files | {records.SUMMARY: summary_json(summary)})
     logged = Findings(
         name=name,
         digest=found,
@@ -133,7 +135,7 @@ def publish(run: Computed, store: str, output: OutputFolder, tracker: Tracker) -
         tables=made.tables,
     )
     summary["mlflow_run_id"] = tracker.finish(logged)
-    output.finish(_as_json(summary))
+    output.finish(summary_json(summary))
     return Finished(results, summary)
 
 
@@ -143,5 +145,5 @@ def made_by(results: pd.DataFrame) -> dict[str, str]:
     return provenance.of_this_code() | used
 
 
-def _as_json(summary: Mapping[str, Any]) -> bytes:
+def summary_json(summary: Mapping[str, Any]) -> bytes:
     return json.dumps(summary, indent=2, ensure_ascii=False, default=float).encode() + b"\n"

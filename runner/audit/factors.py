@@ -42,7 +42,8 @@ class Finder:
             text_clues(self._x, self._y, self._labels.classes, self._encode) if self._encode else []
         )
         # The pixels tell a tint from a coloured mark, which phrases do not.
-        clues = [*(measured or []), *(c for c in said if c.name != "tint" or measured is None)]
+        said = [clue for clue in said if clue.name != "tint" or measured is None]
+        clues = [*(measured or []), *said]
         known = [torch.tensor(own.codes) for own in found if own.is_shortcut]
         for guess in guess_contexts(self._evidence, clues, known):
             if guess.gap:
@@ -50,9 +51,7 @@ class Finder:
             else:
                 self._remarks.confounds.append(self._names(guess)[0])
         self._remarks.looked_for.extend([own.name for own in found if own.source != "proposed"])
-        self._remarks.looked_for.extend(
-            [own.name for own in said if own.name != "tint" or measured is None]
-        )
+        self._remarks.looked_for.extend(clue.name for clue in said)
         self._remarks.looked_for.extend(properties.NAMES * (measured is not None))
         taken = {self._labels.column, "path", "split", "prediction", "confidence"}
         for place, factor in enumerate(found):

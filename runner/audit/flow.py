@@ -1,7 +1,6 @@
 """An audit, from top to bottom: labels → vectors → splits → groups → fixes → files."""
 
 import dataclasses
-import json
 import logging
 import time
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ from runner.errors import InputError
 from runner.execution.session import Session
 from runner.execution.work import Work
 from runner.output import AUDITED, OutputFolder
+from runner.publishing import summary_json, tables_of
 from runner.reporting.files import PAGE, report_files, to_csv
 from runner.reporting.report import Configuration, Report
 from runner.store.keys import digest
@@ -109,7 +109,7 @@ def audit(config: AuditConfig, out: str) -> str:
             tracker.begin(Plan("audit", digest(settings), settings, started))
             summary["mlflow_run_id"] = tracker.finish(_logged(report, results, written, made_by))
     summary |= {"seconds": round(time.time() - started, 1), "provenance": made_by}
-    output.finish(json.dumps(summary, indent=2, ensure_ascii=False).encode() + b"\n")
+    output.finish(summary_json(summary))
     return "\n".join([*in_short(found), *found.remarks.notes, f"Report: {output.path}/{PAGE}"])
 
 
@@ -211,6 +211,6 @@ def _logged(
     report: Report, results: Any, files: dict[str, bytes], made_by: dict[str, str]
 ) -> Logged:
     chosen = results[results["recommended"]].select_dtypes("float").iloc[0].dropna()
-    name, tables = digest(results.to_csv()), {own.name: own.rows for own in report.tables}
+    name = digest(results.to_csv())
     only = Configuration("audit", {"model": results["model"][0]}, chosen.to_dict())
-    return Logged(f"audit-{name[:10]}", name, made_by, {}, [only], files, lambda: tables)
+    return Logged(f"audit-{name[:10]}", name, made_by, {}, [only], files, lambda: tables_of(report))
