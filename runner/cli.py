@@ -148,14 +148,14 @@ def audit(
     out: Annotated[str, typer.Option(metavar="DIR", help="For the report and the classifier.")],
     label: Annotated[str, typer.Option(metavar="COL", help="The column of classes.")] = "auto",
     group: Annotated[
-        list[str] | None, typer.Option(metavar="COL", help="Groups that you know, if only in part.")
+        list[str] | None, typer.Option(metavar="COL", help="Groups that you know, or none.")
     ] = None,
     suspect: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help='In words, as in "ruler,no ruler".')
     ] = None,
     predictions: Annotated[str, typer.Option(metavar="COL", help="Your own model's classes.")] = "",
     split_by: Annotated[
-        str, typer.Option(metavar="COL", help="A patient or product, to keep on one side.")
+        str, typer.Option(metavar="COL", help="A patient to keep on one side, or none.")
     ] = "",
     model: Annotated[str | None, typer.Option(help="ViT-B-32, or that of the features.")] = None,
     features: Features = "",
@@ -165,7 +165,7 @@ def audit(
     sample: Annotated[
         int | None, typer.Option(metavar="N", help="A first look at N images.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="For the splits and the sample.")] = 0,
+    seed: Annotated[int, typer.Option(help="For the folds and the sample.")] = 0,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a saved classifier.")
     ] = False,

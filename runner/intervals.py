@@ -1,12 +1,12 @@
 """95% intervals."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 from scipy.special import ndtri, stdtrit
 
 Z = 1.959964
@@ -51,7 +51,7 @@ def _sum_without_each_item(grid: NDArray[np.bool_]) -> NDArray[np.int64]:
     return sums
 
 
-def worst_rate(hits: Sequence[int], sizes: Sequence[int]) -> Rate:
+def worst_rate(hits: Sequence[float], sizes: Sequence[float]) -> Rate:
     """The lowest of several groups' rates.
 
     The lowest observed rate is biased downwards, and the truly worst group may be any of them. So
@@ -73,9 +73,14 @@ def weighted_rate(hits: Sequence[int], sizes: Sequence[int], weights: Sequence[f
     return Rate(mean, max(0.0, mean - below), min(1.0, mean + above))
 
 
-def paired_change(before: NDArray[np.bool_], after: NDArray[np.bool_]) -> Rate:
+def paired_change(
+    before: NDArray[np.bool_], after: NDArray[np.bool_], *, units: NDArray[np.integer] | None = None
+) -> Rate:
     """The change in a rate on the same items (Bonett and Price's adjusted Wald interval)."""
-    count, gained, lost = len(before), int((after & ~before).sum()), int((before & ~after).sum())
+    count = effective_trials(after.astype(int) - before, units)
+    gained, lost = (
+        int(a.sum()) * (count / len(before)) for a in (after & ~before, before & ~after)
+    )
     up, down = (gained + 1) / (count + 2), (lost + 1) / (count + 2)
     half = Z * math.sqrt((up + down - (up - down) ** 2) / (count + 2))
     return Rate((gained - lost) / count, max(-1.0, up - down - half), min(1.0, up - down + half))
@@ -116,22 +121,28 @@ def _seed_margin(values: NDArray[np.floating], one_more: bool = False) -> float:
     return float(stdtrit(count - 1, 0.975) * values.std(ddof=1) * math.sqrt(1 / count + one_more))
 
 
-def worst_change(before: Sequence[NDArray[np.bool_]], after: Sequence[NDArray[np.bool_]]) -> Rate:
+def worst_change(
+    before: Sequence[NDArray[np.bool_]],
+    after: Sequence[NDArray[np.bool_]],
+    units: Sequence[NDArray[np.integer]] = (),
+) -> Rate:
     """The change in the worst group's rate, on the same images and averaged over the same seeds.
 
     Each side has an array for each group, of seeds by images. The groups' errors are drawn jointly
     from their normal approximation. A bootstrap would take the group that looks worst to be the
     worst, and be too sure when several are close. Here every group that could be the worst is
-    kept, and each end of the interval takes the one least in its favour.
+    kept, and each end of the interval takes the one least in its favour. `units` has an array for
+    each group, if some images go together.
     """
     rng, seeds = np.random.default_rng(0), len(before[0])
     rates, errors = [], []
-    for old, new in zip(before, after, strict=True):
+    for old, new, unit in itertools.zip_longest(before, after, units):
         right = np.concatenate([old, new])
         rates.append(right.mean(1))
         # One image gained and one lost, as in `paired_change`, keep a small group unsure.
         padded = np.column_stack([right, np.repeat(np.eye(2), seeds, axis=0)])
         covariance = np.cov(padded, bias=True) / padded.shape[1]
+        covariance *= right.shape[1] / min(effective_trials(side[0], unit) for side in (old, new))
         errors.append(
             rng.multivariate_normal(np.zeros(2 * seeds), covariance, _DRAWS, method="eigh")
         )
@@ -161,44 +172,22 @@ def from_draws(values: NDArray[np.floating], draws: NDArray[np.floating]) -> Rat
     return Rate(mean, mean - below, mean + above)
 
 
-def clustered_rate(right: NDArray[np.bool_], units: NDArray[np.integer]) -> Rate:
-    """A rate over items that succeed and fail together within a unit, as one patient's images do.
+def effective_trials(values: NDArray[np.generic], units: NDArray[np.integer] | None) -> float:
+    """How many independent items would pin down the mean of these values as well as they do.
 
-    Wilson's interval, at the number of trials implied by the variance over resampled units.
+    Items of one unit, such as a patient's images, succeed and fail together. The variance is
+    measured between the units, and the count is cut again for how few they are (Korn and Graubard).
     """
+    if units is None:
+        return len(values)
     _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
-    rate, count = float(right.mean()), len(sizes)
-    if count == len(right):
-        return wilson(rate, count)
-    variance = float(((np.bincount(unit, right) - rate * sizes) ** 2).sum()) / len(right) ** 2
-    trials = rate * (1 - rate) / variance * (count - 1) / count if variance > 1e-12 else count
-    return wilson(rate, min(len(right), max(1.0, trials)))
-
-
-def resampled_change(
-    before: NDArray[np.bool_],
-    after: NDArray[np.bool_],
-    groups: NDArray[np.integer],
-    units: NDArray[np.integer],
-) -> Rate:
-    """The change in the worst group's rate on the same items, with whole units resampled."""
-    unit, group = (np.unique(own, return_inverse=True)[1] for own in (units, groups))
-    sizes, old, new = (
-        csr_array((own.astype(np.float32), (group, unit)))
-        for own in (np.ones(len(unit)), before, after)
+    if (count := len(sizes)) == len(values) or count == 1:
+        return count
+    deviations = values.astype(float) - values.astype(float).mean()
+    between = float((np.bincount(unit, deviations) ** 2).sum()) * count / (count - 1)
+    balanced_count = len(values) ** 2 / float((sizes**2).sum())
+    trials = (
+        len(values) * float((deviations**2).sum()) / between if between > 1e-12 else balanced_count
     )
-
-    def changes(weights: NDArray[np.floating]) -> NDArray[np.floating]:
-        total = sizes @ weights
-        found: NDArray[np.floating] = (new @ weights / total).min(0) - (old @ weights / total).min(
-            0
-        )
-        return found
-
-    rng, shape = np.random.default_rng(0), (unit.max() + 1, 100)
-    draws = np.concatenate([changes(rng.exponential(size=shape)) for _ in range(8)])
-    change = float(changes(np.ones((shape[0], 1)))[0])
-    # One unit of the smallest group could always have gone the other way.
-    least = 1 / int(np.diff(sizes.indptr).min())
-    low, high = np.quantile(draws, [0.025, 0.975])
-    return Rate(change, max(-1.0, min(low, change - least)), min(1.0, max(high, change + least)))
+    few_units = (Z / float(stdtrit(max(1.0, balanced_count - 1), 0.975))) ** 2
+    return max(1.0, min(len(values), trials) * few_units)

@@ -1,7 +1,5 @@
-"""An audit, from top to bottom: labels → vectors → splits → groups → fixes → files."""
+"""An audit, from top to bottom: labels → vectors → examination → report and files."""
 
-import dataclasses
-import logging
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +8,8 @@ import yaml
 from runner import provenance
 from runner.audit import splits
 from runner.audit.config import AuditConfig
-from runner.audit.labels import Labels, Remarks, read_labels
-from runner.datasets.manifest import Manifest
+from runner.audit.labels import Labels, read_labels
 from runner.datasets.readers import read_manifest
-from runner.datasets.tables import column_name
 from runner.errors import InputError
 from runner.execution.session import Session
 from runner.execution.work import Work
@@ -31,13 +27,9 @@ from runner.tracking import Plan, Tracker
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from runner.audit.findings import Findings
     from runner.encoders.text import TextEncoder
+    from runner.examine.vocabulary import Vocabulary
     from runner.studies.image_data import ImageData
-
-CLASSES_EXPLAINED = 6
-
-log = logging.getLogger(__name__)
 
 
 def audit(config: AuditConfig, out: str) -> str:
@@ -52,11 +44,12 @@ def audit(config: AuditConfig, out: str) -> str:
     )
     manifest = read_manifest(config.data, blank_splits=True)
     labels = read_labels(manifest, config)
-    if config.split_by:
-        splits.check_given(labels, manifest.column(column_name(config.split_by)))
+    if labels.unit_column:
+        splits.check_given(labels, manifest.column(labels.unit_column))
     output.check_writable()
 
     from runner.audit import files
+    from runner.audit.findings import investigate
     from runner.audit.report import audit_report
     from runner.audit.verdict import in_short
     from runner.evaluators.saved_classifier import saved_files
@@ -68,10 +61,11 @@ def audit(config: AuditConfig, out: str) -> str:
         text_encoder, notes = _text_encoder(config)
         data = ImageData(config, session, manifest)
         labels, x = session.healing(lambda: _embedded(config, data, notes))
+        vocabulary = _vocabulary(text_encoder, config, session) if text_encoder else None
         begun = time.perf_counter()
-        found = _examine(config, data.name, labels, x, text_encoder, [*data.notes, *notes])
+        found = investigate(config, data.name, labels, x, vocabulary, [*data.notes, *notes])
         examining = time.perf_counter() - begun
-        report = audit_report(found, *_words(found, text_encoder, config, session))
+        report = audit_report(found)
 
         settings, made_by = config.resolved(), provenance.of_this_code()
         config_yaml = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
@@ -79,16 +73,16 @@ def audit(config: AuditConfig, out: str) -> str:
             data.encoders.values(),
             files.results(found).assign(model=config.model[0]),
         )
-        head, calibration = found.chosen.classifier, found.chosen.calibration
+        head, calibration = found.examination.model[:2]
         about = {
             "resize": config.resize[0],
             "precision": config.precision[0],
-            "method": found.chosen.name,
+            "method": found.recommended,
         }
         written = {
             RESULTS: results.to_parquet(index=False),
             CONFIG: config_yaml.encode(),
-            AUDITED: to_csv(files.image_table(found, _kept(manifest, config))),
+            AUDITED: to_csv(files.image_table(found, manifest.columns, config.predictions)),
             **({files.WEIGHTS: to_csv(files.sample_weights(found))} if config.predictions else {}),
             **report_files(report, config_yaml, made_by),
             **saved_files(labels.classes, head, calibration, encoder, about),
@@ -110,7 +104,7 @@ def audit(config: AuditConfig, out: str) -> str:
             summary["mlflow_run_id"] = tracker.finish(_logged(report, results, written, made_by))
     summary |= {"seconds": round(time.time() - started, 1), "provenance": made_by}
     output.finish(summary_json(summary))
-    return "\n".join([*in_short(found), *found.remarks.notes, f"Report: {output.path}/{PAGE}"])
+    return "\n".join([*in_short(found), *found.notes, f"Report: {output.path}/{PAGE}"])
 
 
 def _text_encoder(config: AuditConfig) -> tuple["TextEncoder | None", list[str]]:
@@ -121,9 +115,17 @@ def _text_encoder(config: AuditConfig) -> tuple["TextEncoder | None", list[str]]
     except InputError as error:
         if config.suspect:
             raise
-        return None, [
-            f"{error} So only plain properties were looked for, and nothing is put in words."
-        ]
+        return None, [f"{error} So what is found can't be put in words, and less may be found."]
+
+
+def _vocabulary(encoder: "TextEncoder", config: AuditConfig, session: Session) -> "Vocabulary":
+    """The words' vectors are computed once for a model, and kept in the store."""
+    from runner.evaluators.fitting import vocabulary_of
+    from runner.evaluators.vocabulary import VocabularyVectors
+
+    words = VocabularyVectors(encoder, config.precision[0], "concepts")
+    session.fill(Work(vocabulary_stage(words), "default", session.store, recompute=False))
+    return vocabulary_of(words.stored(session.store))
 
 
 def _embedded(config: AuditConfig, data: "ImageData", notes: list[str]) -> tuple[Labels, "Tensor"]:
@@ -137,74 +139,11 @@ def _embedded(config: AuditConfig, data: "ImageData", notes: list[str]) -> tuple
         labels = labels.take(splits.sample(labels, config.sample, config.seed))
         notes.append(f"This is a first look, at {len(labels.y):,} of the {count:,} images.")
     done = data.embed(labels.images, next(config.combinations()))
-    notes += [skipped_note(done.skipped)] * bool(done.skipped)
+    if done.skipped:
+        notes.append(skipped_note(done.skipped))
     (labels := labels.take(done.usable)).check_sizes()
     x = torch.from_numpy(gather(done.features.take(done.usable)))
     return labels, x.div_(x.norm(dim=1, keepdim=True))
-
-
-def _examine(
-    config: AuditConfig,
-    name: str,
-    labels: Labels,
-    x: "Tensor",
-    text_encoder: "TextEncoder | None",
-    notes: list[str],
-) -> "Findings":
-    import torch
-
-    from runner.audit.factors import Finder
-    from runner.audit.findings import Findings
-    from runner.audit.fixes import fit_fixes
-    from runner.core.duplicates import near_duplicates
-    from runner.evaluators.fitting import encoding
-
-    duplicates = near_duplicates(
-        x, torch.tensor(labels.y), torch.tensor(labels.images["split"].factorize()[0])
-    ).numpy()
-    labels, made = splits.with_splits(labels, duplicates, config.seed)
-    log.info("Looking for shortcuts in %d images.", len(x))
-    remarks = Remarks(notes := list(dict.fromkeys(notes)))
-    finder = Finder(labels, x, encoding(text_encoder) if text_encoder else None, remarks)
-    labels = dataclasses.replace(labels, factors=finder.factors(config.suspect))
-    log.info("Fitting classifiers.")
-    found = Findings(name, labels, x, *fit_fixes(labels, x, config.seed), made, duplicates, remarks)
-    if made:
-        kept = f" Each {config.split_by} is on one side." * bool(config.split_by)
-        notes.append(
-            f"These splits were made, by class and with seed {config.seed}: "
-            f"{', '.join(made)}.{kept}"
-        )
-    if len(found.leaks):
-        notes.append(
-            f"{len(found.leaks):,} pairs of near-duplicates lie in different splits, which "
-            "flatters the figures. tables/duplicates.csv lists them."
-        )
-    return found
-
-
-def _words(
-    found: "Findings", encoder: "TextEncoder | None", config: AuditConfig, session: Session
-) -> tuple[dict[str, list[list[str]]], list[int]]:
-    """What the plain and the recommended classifier lean on, for the classes that fail most."""
-    from runner.audit.words import leanings
-    from runner.evaluators.vocabulary import VocabularyVectors
-
-    if encoder is None:
-        return {}, []
-    failing = [group.y for group in found.test.worst_first(found.outputs[found.plain.name])]
-    classes = list(dict.fromkeys([*failing, *range(len(found.labels.classes))]))[:CLASSES_EXPLAINED]
-    vocabulary = VocabularyVectors(encoder, config.precision[0], "concepts")
-    session.fill(Work(vocabulary_stage(vocabulary), "default", session.store, recompute=False))
-    fixes = [found.plain, *[found.chosen] * (found.chosen is not found.plain)]
-    return leanings(
-        found.labels, found.x, fixes, classes, vocabulary.stored(session.store)
-    ), classes
-
-
-def _kept(manifest: Manifest, config: AuditConfig) -> Any:
-    names = map(column_name, filter(None, (config.predictions, config.split_by)))
-    return manifest.columns[list(dict.fromkeys(names))]
 
 
 def _logged(

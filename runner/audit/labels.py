@@ -1,7 +1,9 @@
 """The user's columns, checked before any image is read."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,36 +16,28 @@ from runner.errors import InputError
 
 FEWEST_IMAGES, MAX_VALUES, MAX_NUMBERS = 10, 100, 20
 MODEL_LABELLED = "model-labelled"
-_NOTHING = ("", "n/a", "nan", "null", "?")  # not NA, which may be North America
+SPLIT_SOURCE, MADE = "split_source", "made"
+"""In an audit's table of images: whether the audit made the row's split."""
+SCORES = ("prediction", "confidence", "chance_of_label", "plain_prediction")
+NONE = "none"
+"""For --group and --split-by: do not choose a column."""
+NOTHING = ("", "n/a", "nan", "null", "?")  # not NA, which may be North America
 
 Codes = NDArray[np.int64]
 """A number for each image, or -1 where it has none."""
 
 
-@dataclass(frozen=True)
-class Factor:
-    """Something that sorts the images into groups, beside their class."""
+class Column(NamedTuple):
+    """A column of the table that sorts the images into a few groups."""
 
     name: str
     values: list[str]
     codes: Codes
     is_guessed: NDArray[np.bool_]
-    source: str = "given"
-    """Or `suspected`, or `proposed`."""
-    skew: float = 0.0
-    is_shortcut: bool = False
-    is_sure: bool = True
+    """The cells that a model filled in."""
 
-    def take(self, rows: NDArray[np.bool_]) -> "Factor":
-        return dataclasses.replace(self, codes=self.codes[rows], is_guessed=self.is_guessed[rows])
-
-
-@dataclass(frozen=True)
-class Remarks:
-    notes: list[str] = field(default_factory=list)
-    confounds: list[str] = field(default_factory=list)
-    """What tells the classes apart without exception, and so can't be tested or removed."""
-    looked_for: list[str] = field(default_factory=list)
+    def take(self, rows: NDArray[np.bool_]) -> "Column":
+        return self._replace(codes=self.codes[rows], is_guessed=self.is_guessed[rows])
 
 
 @dataclass(frozen=True)
@@ -52,18 +46,24 @@ class Labels:
     column: str
     classes: list[str]
     y: Codes
-    factors: list[Factor]
+    groups: list[Column]
+    """Those that the user gave."""
+    others: pd.DataFrame
+    """The table's columns that no option names."""
     theirs: Codes | None
     """Their own model's predictions."""
     unit: Codes
     """Images that share one stay on one side."""
+    unit_column: str
+    """The column that `unit` came from, if any."""
 
     def take(self, rows: NDArray[np.bool_]) -> "Labels":
         return dataclasses.replace(
             self,
             images=self.images[rows],
             y=self.y[rows],
-            factors=[factor.take(rows) for factor in self.factors],
+            groups=[column.take(rows) for column in self.groups],
+            others=self.others[rows],
             theirs=None if self.theirs is None else self.theirs[rows],
             unit=self.unit[rows],
         )
@@ -85,32 +85,51 @@ class Labels:
 
 
 def read_labels(manifest: Manifest, config: AuditConfig) -> Labels:
-    groups = manifest.groups(config.label, "none")
-    asked = list(dict.fromkeys(map(column_name, config.group)))
-    theirs, by = column_name(config.predictions), column_name(config.split_by)
-    if groups.label in (*asked, theirs, by):
-        raise InputError(f"The column {groups.label!r} is the label, and can be nothing else.")
-    unit = np.arange(len(groups.y))
-    if by:
-        names = manifest.column(by).astype("str").str.casefold()
-        refuse_rows(manifest.source, f"no {by}", manifest.images["id"][names == ""])
+    by_class = manifest.groups(config.label, "none")
+    label, classes = by_class.label, by_class.classes
+    asked = [name for name in dict.fromkeys(map(column_name, config.group)) if name != NONE]
+    theirs, unit_column = column_name(config.predictions), column_name(config.split_by)
+    if label in (*asked, theirs, unit_column):
+        raise InputError(f"The column {label!r} is the label, and can be nothing else.")
+    groups = [_group(manifest, name, len(classes)) for name in asked]
+    if not config.group and manifest.group not in (None, label, theirs, unit_column):
+        with suppress(InputError):  # Nobody asked for it, so if it is unfit it is just a column.
+            groups = [_group(manifest, str(manifest.group), len(classes))]
+
+    unit = np.arange(len(by_class.y))
+    if unit_column == NONE:
+        unit_column = ""
+    if unit_column:
+        names = manifest.column(unit_column).astype("str").str.casefold()
+        refuse_rows(manifest.source, f"no {unit_column}", manifest.images["id"][names == ""])
         unit = pd.factorize(names)[0]
-    labels = Labels(
+
+    images, named = (
         manifest.images,
-        groups.label,
-        groups.classes,
-        groups.y,
-        [_factor(manifest, name, len(groups.classes)) for name in asked],
-        _predictions(manifest, theirs, groups.classes) if theirs else None,
-        unit,
+        [label, theirs, unit_column, *(column.name for column in groups)],
+    )
+    if SPLIT_SOURCE in manifest.columns:  # An audit's own table: its scores are no attributes.
+        images = images.assign(
+            split=images["split"].mask(manifest.columns[SPLIT_SOURCE] == MADE, "")
+        )
+        named += [name for name in manifest.columns if _is_ours(name, manifest.columns)]
+    others = manifest.columns.drop(columns=named, errors="ignore")
+    predictions = _predictions(manifest, theirs, classes) if theirs else None
+    labels = Labels(
+        images, label, classes, by_class.y, groups, others, predictions, unit, unit_column
     )
     labels.check_sizes()
     return labels
 
 
-def _factor(manifest: Manifest, name: str, classes: int) -> Factor:
+def _is_ours(name: str, columns: pd.DataFrame) -> bool:
+    is_score = name.removeprefix("clipskew_") in SCORES
+    return is_score or name.endswith("_source") or f"{name}_source" in columns
+
+
+def _group(manifest: Manifest, name: str, classes: int) -> Column:
     column = manifest.column(name).astype("str")
-    filled = column[~column.str.casefold().isin(_NOTHING)]
+    filled = column[~column.str.casefold().isin(NOTHING)]
     count = filled.nunique()
     if (
         count > MAX_NUMBERS
@@ -134,11 +153,11 @@ def _factor(manifest: Manifest, name: str, classes: int) -> Factor:
         )
     values = manifest.categories(name, may_be_empty=True)
     values = values.set_categories(
-        [own for own in values.categories if own in set(filled.unique())]
+        [value for value in values.categories if value in set(filled.unique())]
     )
     source = manifest.columns.get(f"{name}_source", pd.Series("", column.index))
     is_guessed = np.asarray(source == MODEL_LABELLED) & (values.codes >= 0)
-    return Factor(name, list(values.categories), values.codes.astype(np.int64), is_guessed)
+    return Column(name, list(values.categories), values.codes.astype(np.int64), is_guessed)
 
 
 def _predictions(manifest: Manifest, name: str, classes: list[str]) -> Codes:
@@ -148,8 +167,8 @@ def _predictions(manifest: Manifest, name: str, classes: list[str]) -> Codes:
         return words.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
     column = manifest.column(name)
-    known = {own: number for number, own in enumerate(plain(pd.Series(classes)))}
-    codes = plain(column).map(dict.fromkeys((*_NOTHING, "na"), -1) | known)
+    known = {text: number for number, text in enumerate(plain(pd.Series(classes)))}
+    codes = plain(column).map(dict.fromkeys((*NOTHING, "na"), -1) | known)
     problem = f"{name} is not the name of a class ({name_some(classes)})"
     refuse_rows(manifest.source, problem, column[codes.isna()])
     if (codes < 0).all():

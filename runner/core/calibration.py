@@ -11,6 +11,7 @@ RARE_CLASSES = (
     "rarity. So a prediction need not be the likeliest class, and its confidence can be low."
 )
 _UNEVEN, _WORTHWHILE = 3, 0.75  # the ratio of two classes' sizes; of the loss without offsets
+_MOST_LOGITS = 1_000_000  # past which a sample is enough
 
 
 class Calibration(NamedTuple):
@@ -25,6 +26,10 @@ class Calibration(NamedTuple):
 def calibrate(logits_NC: Tensor, y_N: Tensor) -> Calibration:
     """On images that the classifier was not fitted to. As in Platt's scaling, each label keeps a
     doubt of one image's worth, so that a split without errors does not make it certain."""
+    every = logits_NC.numel() // _MOST_LOGITS + 1
+    if every > 1:
+        rows = torch.randperm(len(y_N), generator=torch.Generator().manual_seed(0))[::every]
+        logits_NC, y_N = logits_NC[rows], y_N[rows]
     spread = (logits_NC - logits_NC.mean(1, True)).std().clamp(min=1e-6)
     z_NC, classes = logits_NC / spread, logits_NC.shape[1]
 

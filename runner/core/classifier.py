@@ -67,3 +67,13 @@ def folds_of(group_N: Tensor, count: int, generator: torch.Generator) -> Tensor:
     shuffled_N = torch.randperm(len(group_N), generator=generator).to(group_N.device)
     order_N = shuffled_N[group_N[shuffled_N].argsort(stable=True)]
     return order_N.argsort() % count
+
+
+def sample_by(part_N: Tensor, most: int) -> Tensor:
+    """The rows of a fixed random sample that has at most `most` of each part, in their order."""
+    shuffled_N = torch.randperm(len(part_N), generator=torch.Generator().manual_seed(0))
+    shuffled_N = shuffled_N.to(part_N.device)
+    order_N = shuffled_N[part_N[shuffled_N].argsort(stable=True)]
+    sizes_G = torch.bincount(part_N)
+    place_N = order_N.argsort() - (sizes_G.cumsum(0) - sizes_G)[part_N]
+    return (place_N < most).nonzero()[:, 0]

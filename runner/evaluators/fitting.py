@@ -17,12 +17,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from runner.core.classifier import combined, mean_by
+from runner.datasets import english
 from runner.encoders.image import ImageEncoder
 from runner.encoders.text import TextEncoder
 from runner.evaluators.base import WORKER_BYTES, Evaluator, lookup
 from runner.evaluators.vectors import load
+from runner.evaluators.vocabulary import StoredVocabulary
+from runner.examine.vocabulary import Encode, Vocabulary
 from runner.methods import Candidate, Data, Method, NotApplicable
-from runner.methods.data import SUPERVISIONS, Encode, Prompts, Split
+from runner.methods.data import SUPERVISIONS, Prompts, Split
 from runner.methods.registry import METHODS, load_plugin
 from runner.store.features import VectorSource
 from runner.store.keys import digest
@@ -39,6 +42,7 @@ class Recipe:
     text_encoder: TextEncoder | None = None
     prompts: Prompts = field(default_factory=Prompts)
     backgrounds: VectorSource | None = None
+    words: StoredVocabulary | None = None
 
     @property
     def method(self) -> Method:
@@ -49,6 +53,8 @@ class Recipe:
     def digest(self) -> str:
         code = self.plugin[0] if self.plugin else self.method.version
         inputs = [own and own.identity for own in (self.text_encoder, self.backgrounds)]
+        if self.words:
+            inputs += [self.words.identity, english.attribute_terms()]
         return digest([self.name, code, self.method.settings, inputs, vars(self.prompts)])
 
 
@@ -122,6 +128,7 @@ class Fitting(Evaluator):
             None if recipe.method.deterministic else splits[1],
             encoding(recipe.text_encoder) if recipe.text_encoder else None,
             _unit(recipe.backgrounds) if recipe.backgrounds else None,
+            vocabulary_of(recipe.words) if recipe.words else None,
         )
 
     def _row(
@@ -181,6 +188,10 @@ def skewed_like(train: NDArray[np.int64], val: NDArray[np.int64], seed: int) -> 
 
 def encoding(encoder: TextEncoder) -> Encode:
     return lambda texts: _encoded(encoder, tuple(texts)).clone()
+
+
+def vocabulary_of(words: StoredVocabulary) -> Vocabulary:
+    return Vocabulary(encoding(words.encoder), words.read()[0])
 
 
 @lru_cache(maxsize=1024)

@@ -11,7 +11,7 @@ from runner.core.classifier import Linear
 from runner.errors import InputError, unknown
 from runner.methods.data import SUPERVISIONS, Data
 
-NEEDS = ("text", "prompts", "contexts", "backgrounds")
+NEEDS = ("text", "prompts", "contexts", "backgrounds", "vocabulary")
 MAX_CANDIDATES = 1000
 L2 = (1e-4, 1e-6, 1e-5, 1e-3, 1e-2, 1e-1)
 """The penalties that the trained heads try."""

@@ -1,6 +1,6 @@
 """What a method may see. Labels past its supervision are not here, and nor is any test image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,11 +11,9 @@ from torch import Tensor
 from runner.core.classifier import combined
 from runner.core.logistic import Logistic
 from runner.core.probes import balancing_weights
+from runner.examine.vocabulary import Encode, Vocabulary
 
 SUPERVISIONS = ("none", "class", "val_groups", "train_groups")
-
-Encode = Callable[[Sequence[str]], Tensor]
-"""Texts to unit vectors."""
 
 
 class Withheld(Exception):
@@ -29,8 +27,6 @@ class Split:
     """Unit vectors, a row an image."""
     y: Tensor
     _context: Tensor | None = None
-    unit: Tensor | None = None
-    """Numbered from 0, where some images belong together, as one patient's do."""
 
     @property
     def context(self) -> Tensor:
@@ -80,6 +76,8 @@ class Data:
     _val: Split | None = None
     _encode: Encode | None = None
     _backgrounds: Tensor | None = None
+    vocabulary: Vocabulary | None = None
+    """For a method that declares needs=['vocabulary'], if the model has a text tower."""
 
     @property
     def train(self) -> Split:

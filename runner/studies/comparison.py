@@ -1,5 +1,6 @@
 """A comparison's two stages: fit every candidate, and then choose among them and score."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from runner.evaluators.fitting import Fitting, Recipe
 from runner.evaluators.group_scores import Scored
 from runner.evaluators.selection import Selection
 from runner.store.keys import digest
-from runner.studies.base import Embedder, Experiment, check_size
+from runner.studies.base import Embedder, Experiment, check_size, vocabulary_stage
 from runner.studies.image_data import Embedded, ImageData, skipped_note
 from runner.studies.labels import choose_labels, published_name
 from runner.studies.prompted import plain
@@ -52,7 +53,12 @@ class Comparison:
                 backgrounds = scenes.features.take(scenes.usable)
             for groups in self._labels:
                 inputs = self._inputs[key := (settings["model"], groups.label)]
-                if recipes := [inputs.given_to(own, backgrounds) for own in self._usable(*key)]:
+                usable, words = self._usable(*key), None
+                needs_words = any("vocabulary" in recipe.method.needs for recipe in usable)
+                if needs_words and (vectors := inputs.words(settings["precision"])):
+                    yield dataclasses.replace(vocabulary_stage(vectors), stage=-1)
+                    words = vectors.stored(self._store)
+                if recipes := [inputs.given_to(recipe, backgrounds, words) for recipe in usable]:
                     yield from self._stages(settings, done, groups, recipes)
 
     def _usable(self, model: str, label: str) -> list[Recipe]:

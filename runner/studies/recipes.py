@@ -16,6 +16,7 @@ from runner.datasets.text_files import decode
 from runner.encoders.text import TextEncoder
 from runner.errors import InputError, unknown
 from runner.evaluators.fitting import Recipe
+from runner.evaluators.vocabulary import StoredVocabulary, VocabularyVectors
 from runner.methods import Method
 from runner.methods.data import SUPERVISIONS, Prompts
 from runner.methods.registry import METHODS, load_plugin
@@ -105,7 +106,13 @@ class Inputs:
         needs = [*method.needs, *["groups"] * method.supervision.endswith("groups")]
         return next((self._lacking[need] for need in needs if need in self._lacking), None)
 
-    def given_to(self, recipe: Recipe, backgrounds: VectorSource | None) -> Recipe:
+    def words(self, precision: str) -> VocabularyVectors | None:
+        """The vocabulary, for the methods that use one if the model has a text tower."""
+        return VocabularyVectors(self._encoder, precision, "concepts") if self._encoder else None
+
+    def given_to(
+        self, recipe: Recipe, backgrounds: VectorSource | None, words: StoredVocabulary | None
+    ) -> Recipe:
         needs = set(recipe.method.needs)
         prompts = Prompts(self._prompts.classes) if "prompts" in needs else Prompts()
         return dataclasses.replace(
@@ -113,13 +120,14 @@ class Inputs:
             text_encoder=self._encoder if needs - {"backgrounds"} else None,
             prompts=self._prompts if "contexts" in needs else prompts,
             backgrounds=backgrounds if "backgrounds" in needs else None,
+            words=words if "vocabulary" in needs else None,
         )
 
 
 def rules_for(method: Method, asked: Sequence[str], has_groups: bool) -> Iterator[tuple[str, str]]:
     """Each rule, with the supervision that the method has used once that rule has chosen."""
     level, rules = SUPERVISIONS.index(method.supervision), list[str]()
-    for rule in asked if len(method.settings) > 1 else ["default"]:
+    for rule in asked if len(method.settings) > 1 or method.scores_itself else ["default"]:
         if rule != "auto":
             rules.append(rule)
         elif method.scores_itself:

@@ -2,10 +2,19 @@
 
 import hashlib
 import re
+import tomllib
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 WORDS, BLOCKED = (Path(__file__).with_name(name) for name in ("words.txt", "blocked.txt"))
+ATTRIBUTES = Path(__file__).with_name("attributes.toml")
+
+
+class Term(NamedTuple):
+    name: str
+    prompt: str
+    is_for_people: bool
 
 
 @cache
@@ -23,6 +32,16 @@ def concepts() -> dict[str, list[str]]:
     """
     lines = map(str.split, WORDS.read_text("ascii").splitlines())
     return {word: kinds for word, *kinds in lines if kinds}
+
+
+@cache
+def attribute_terms() -> list[Term]:
+    """Plain, neutral names for attributes, such as "blond hair" or "at night"."""
+    return [
+        Term(re.sub("^(an?|the) ", "", term), kind["prompt"].format(term), "people" in kind)
+        for kind in tomllib.loads(ATTRIBUTES.read_text("ascii")).values()
+        for term in kind["terms"]
+    ]
 
 
 def is_offensive(text: str) -> bool:

@@ -1,0 +1,132 @@
+"""Put an attribute in words, if some words can be shown to describe it.
+
+Any direction lies nearest to some word, so nearness alone would give a clinic a nonsense name. A
+term is shown only if it points along the attribute's effect, matches those images better than most
+terms do, and tells the groups apart on images that played no part in choosing it.
+
+Shape suffixes: N images, D features, V terms.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from runner.core.classifier import mean_by
+from runner.datasets import properties
+from runner.examine.crossfit import FOLDS
+from runner.examine.sample import Sample
+from runner.examine.vocabulary import Vocabulary
+
+# These were set on the development tasks (docs/audit-method.md), given their true groups.
+_PLAIN_BONUS = 0.07
+"""Added to a plain term's cosine. The best of thousands of rare words gains that much by chance."""
+_LEAST_FIT, _NEAR_BEST = 0.24, 0.8
+"""A term's cosine with its bonus must reach the first, and the second's share of the best term's."""
+_SURE_FIT = 0.26
+_LEAST_EFFECT = 1.2
+"""In standard deviations of the term's score, on held-out images."""
+_LEAST_MATCH = 0.5
+"""How much better than the average term it must match the images, in standard deviations."""
+_PEOPLE = 0.25
+"""With this share of people in a group, only the plain terms may name it."""
+_SYNONYMS, _MOST_WORDS = 0.6, 3
+
+
+class Name(NamedTuple):
+    name: str
+    values: list[str]
+    words: list[str]
+    is_plain: bool = False
+    """Whether a plain term fits it well, and is to be preferred to a measured property."""
+
+
+UNNAMED = Name("something that we can't name", ["group 1", "group 2"], [])
+
+
+def fits(vocabulary: Vocabulary, directions: Tensor) -> Tensor:
+    """How well each term fits each direction: their cosine, with a bonus for the plain terms."""
+    cosines = F.normalize(directions, dim=-1) @ vocabulary.directions_VD.T
+    return cosines + _PLAIN_BONUS * vocabulary.is_plain_V
+
+
+def allowed_terms(vocabulary: Vocabulary, x_ND: Tensor, is_of_people: bool) -> Tensor:
+    """Which terms may be said of these images: those that match them, and are fit for people."""
+    match_V = vocabulary.vectors_VD @ x_ND.mean(0)
+    is_matching_V = match_V > match_V.mean() + _LEAST_MATCH * match_V.std()
+    if is_of_people:
+        return is_matching_V & vocabulary.is_plain_V
+    return is_matching_V & ~vocabulary.is_for_people_V & ~vocabulary.is_sensitive_V
+
+
+def shows_people(vocabulary: Vocabulary, x_ND: Tensor, part_N: Tensor) -> bool:
+    """Whether any of these parts of the images is often of people."""
+    return any(
+        vocabulary.share_of_people(x_ND[part_N == part]) > _PEOPLE for part in part_N.unique()
+    )
+
+
+def best_terms(vocabulary: Vocabulary, fit_V: Tensor) -> list[str]:
+    """The few that fit best and well enough, without synonyms."""
+    chosen, least = list[int](), max(_LEAST_FIT, _NEAR_BEST * float(fit_V.max()))
+    while len(chosen) < _MOST_WORDS and fit_V.max() >= least:
+        chosen.append(best := int(fit_V.argmax()))
+        is_synonym_V = vocabulary.directions_VD @ vocabulary.directions_VD[best] > _SYNONYMS
+        fit_V = fit_V.masked_fill(is_synonym_V, -1)
+    return list(dict.fromkeys(vocabulary.terms[index] for index in chosen))
+
+
+def name_in_words(sample: Sample, codes_N: Tensor) -> Name:
+    """The name of a two-valued attribute, and of each value."""
+    crossfit, vocabulary = sample.crossfit, sample.inputs.vocabulary
+    if vocabulary is None:
+        return UNNAMED
+    # Terms are ranked on three folds, and must then tell the groups apart on the other two.
+    is_choosing_N = crossfit.fold_N < (FOLDS + 1) // 2
+    unusual_N1 = crossfit.within_class(codes_N[:, None].float())
+    halves_N2 = unusual_N1 * torch.stack([is_choosing_N, ~is_choosing_N], dim=1)
+    products_2D = halves_N2.T @ crossfit.within_class(crossfit.x_ND)
+    choosing_D, checking_D = products_2D / halves_N2.square().sum(0).clamp(min=1e-6)[:, None]
+    effect_V = vocabulary.directions_VD @ checking_D
+    explained_V = (
+        (vocabulary.directions_VD @ products_2D.sum(0)) ** 2
+        / unusual_N1.square().sum()
+        / len(codes_N)
+    )
+    noise_V = (sample.term_spreads_V**2 - explained_V).clamp(min=1e-12).sqrt()
+
+    is_of_people = shows_people(vocabulary, crossfit.x_ND, codes_N)
+    sides = []
+    for value, sign in enumerate((-1, 1)):
+        is_shown_V = allowed_terms(vocabulary, crossfit.x_ND[codes_N == value], is_of_people)
+        is_shown_V &= sign * effect_V / noise_V > _LEAST_EFFECT
+        fit_V = fits(vocabulary, sign * choosing_D).where(is_shown_V, -1)
+        sides.append((float(fit_V.max()), best_terms(vocabulary, fit_V)))
+    (fit, better), (_, other) = sorted(sides, reverse=True)
+    if not better:
+        return UNNAMED
+    values = [words[0] if words else f"other than {better[0]}" for _, words in sides]
+    words = [*better[:1], *other[:1], *better[1:], *other[1:]]
+    is_plain = fit > _SURE_FIT and bool(vocabulary.is_plain_V[vocabulary.terms.index(better[0])])
+    return Name(" or ".join([*better[:1], *other[:1]]), values, words, is_plain)
+
+
+def name_by_property(properties_NP: Tensor, y_N: Tensor, codes_N: Tensor) -> Name:
+    """The name of a two-valued attribute that a measured property shows, after the clearest one."""
+    unusual_N = codes_N - mean_by(y_N, codes_N.float())[y_N]
+    if unusual_N.square().sum() < 2:  # with no exceptions, the classes must be compared
+        unusual_N = codes_N - codes_N.float().mean()
+    effect_P = unusual_N @ properties_NP / unusual_N.square().sum()
+    typical_2P = mean_by(codes_N, properties_NP)
+    clearness_P = effect_P.abs() / (properties_NP - typical_2P[codes_N]).std(0).clamp(min=1e-3)
+    kind = max(
+        properties.PROPERTIES,
+        key=lambda name: float(clearness_P[properties.PROPERTIES[name]].max()),
+    )
+    columns = properties.PROPERTIES[kind]
+    shifts_2P = torch.stack([-effect_P, effect_P])
+    name, values = properties.describe(
+        kind, typical_2P[:, columns].numpy(), shifts_2P[:, columns].numpy()
+    )
+    return Name(name, values, [name])
