@@ -64,6 +64,14 @@ def worst_rate(hits: Sequence[float], sizes: Sequence[float]) -> Rate:
     return Rate(min(rate for rate, _ in rates), low, high)
 
 
+def contenders(hits: Sequence[float], sizes: Sequence[float]) -> tuple[list[float], list[float]]:
+    """The hits and sizes of the groups that could be the worst, for a narrower `worst_rate`."""
+    rates = [wilson(h / n, n) for h, n in zip(hits, sizes, strict=True)]
+    ceiling = min(rate.high for rate in rates)
+    kept = [index for index, rate in enumerate(rates) if rate.low <= ceiling]
+    return [hits[index] for index in kept], [sizes[index] for index in kept]
+
+
 def weighted_rate(hits: Sequence[int], sizes: Sequence[int], weights: Sequence[float]) -> Rate:
     """A weighted mean of independent rates, with their Wilson intervals combined (MOVER)."""
     share = np.array(weights) / sum(weights)
@@ -142,7 +150,8 @@ def worst_change(
         # One image gained and one lost, as in `paired_change`, keep a small group unsure.
         padded = np.column_stack([right, np.repeat(np.eye(2), seeds, axis=0)])
         covariance = np.cov(padded, bias=True) / padded.shape[1]
-        covariance *= right.shape[1] / min(effective_trials(side[0], unit) for side in (old, new))
+        if unit is not None and len(set(unit)) < len(unit):
+            covariance = _covariance_between_units(padded, np.append(unit, [-1, -2]))
         errors.append(
             rng.multivariate_normal(np.zeros(2 * seeds), covariance, _DRAWS, method="eigh")
         )
@@ -161,6 +170,22 @@ def worst_change(
     below = math.hypot(np.quantile(most_new - least_old, 0.975), by_seeds)
     above = math.hypot(np.quantile(least_new - most_old, 0.025), by_seeds)
     return Rate(change, max(-1.0, change - below), min(1.0, change + above))
+
+
+def _covariance_between_units(
+    values_RN: NDArray[np.floating], units: NDArray[np.integer]
+) -> NDArray[np.floating]:
+    """The covariance of the rows' means if whole units are drawn, widened for how few they are."""
+    _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    sums_RU = np.array([np.bincount(unit, values - values.mean()) for values in values_RN])
+    covariance: NDArray[np.floating] = np.cov(sums_RU) * len(sizes) / len(units) ** 2
+    return covariance / _few_units(sizes)
+
+
+def _few_units(sizes: NDArray[np.integer]) -> float:
+    """The factor on a count of trials that turns a normal interval into Student's."""
+    balanced_count = float(sizes.sum() ** 2 / (sizes**2).sum())
+    return (Z / float(stdtrit(max(1.0, balanced_count - 1), 0.975))) ** 2
 
 
 def from_draws(values: NDArray[np.floating], draws: NDArray[np.floating]) -> Rate:
@@ -189,5 +214,4 @@ def effective_trials(values: NDArray[np.generic], units: NDArray[np.integer] | N
     trials = (
         len(values) * float((deviations**2).sum()) / between if between > 1e-12 else balanced_count
     )
-    few_units = (Z / float(stdtrit(max(1.0, balanced_count - 1), 0.975))) ** 2
-    return max(1.0, min(len(values), trials) * few_units)
+    return max(1.0, min(len(values), trials) * _few_units(sizes))

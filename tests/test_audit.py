@@ -21,8 +21,8 @@ def table(tmp_path):
 
 @pytest.fixture
 def audit(clipskew, tiny, tmp_path, monkeypatch):
-    """On `table` and its vectors. Returns what the command said."""
-    monkeypatch.setattr("runner.audit.flow._words", lambda *_: ({}, []))
+    """On `table` and its vectors, which no words describe. Returns what the command said."""
+    monkeypatch.setattr("runner.audit.flow._text_encoder", lambda config: (None, []))
 
     def run(table, *options, status=0, out="out"):
         table.to_csv(tmp_path / "data.csv", index=False)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
@@ -6,29 +7,58 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter
 
+from runner.audit.labels import Labels
+from runner.audit.measures import Measures, Outputs
 from runner.core.calibration import calibrate
 from runner.core.duplicates import near_duplicates
 from runner.datasets import properties
-from runner.intervals import clustered_rate, resampled_change, wilson
+from runner.examine.attributes import Attribute
+from runner.intervals import paired_change
 
 
-def test_intervals_cover_the_truth_when_a_patients_images_go_together():
-    rng, units, covered = np.random.default_rng(0), np.repeat(np.arange(40), 10), []
-    for _ in range(300):
-        right = rng.random(400) < rng.beta(0.8, 0.2, 40)[units]
-        rates = clustered_rate(right, units), wilson(right.mean(), 400)
-        covered.append([rate.low <= 0.8 <= rate.high for rate in rates])
-    clustered, naive = np.mean(covered, axis=0)
-    assert 0.9 < clustered < 0.99 and naive < 0.7
+def measures_of(y, site, unit):
+    images, scored = pd.DataFrame({"split": [""] * len(y)}), np.ones(len(y), bool)
+    labels = Labels(images, "label", ["cat", "dog"], y, [], images, None, unit, "")
+    return Measures(labels, [Attribute("site", ["snow", "sand"], torch.tensor(site))], scored)
+
+
+@pytest.mark.parametrize("images_a_patient", [1, 6])
+def test_an_audits_intervals_cover_the_truth(images_a_patient):
+    """Two classifiers, on four groups of which two are small. A patient's images go together."""
+    rng, covered, shares = np.random.default_rng(0), [], np.array([0.5, 0.08, 0.07, 0.35])
+    unit = np.repeat(np.arange(600), images_a_patient)
+    truths = np.array([[0.97, 0.7, 0.4, 0.95], [0.92, 0.9, 0.65, 0.9]])
+    averages, worst = truths @ shares, truths.min(1)
+    for _ in range(1000):
+        group, patients_luck = rng.choice(4, 600, p=shares)[unit], rng.random(600)[unit]
+        measures = measures_of(y := group // 2, group % 2, unit)
+        luck = np.where(rng.random((2, len(y))) < 0.7, patients_luck, rng.random((2, len(y))))
+        before, after = (Outputs(np.where(right, y, 1 - y)) for right in luck < truths[:, group])
+        figures = [
+            (measures.rate(after), averages[1]),
+            (measures.rate(after, np.flatnonzero(group == 2)), truths[1, 2]),
+            (measures.worst(before), worst[0]),
+            (measures.change(before, after), averages[1] - averages[0]),
+            (measures.worst_change(before, after), worst[1] - worst[0]),
+        ]
+        covered.append([rate.low <= truth <= rate.high for rate, truth in figures])
+    print(np.mean(covered, axis=0))
+    assert 0.93 <= np.mean(covered, axis=0).min() <= np.mean(covered, axis=0).max() <= 0.97
 
 
 def test_copies_of_an_image_do_not_narrow_a_change():
     before, after = np.random.default_rng(0).random((2, 100)) < [[0.6], [0.8]]
-    once = resampled_change(before, after, np.zeros(100, int), np.arange(100))
-    copies = [np.repeat(own, 9) for own in (before, after, np.zeros(100, int), np.arange(100))]
-    assert resampled_change(*copies) == pytest.approx(once, abs=1e-5)
-    assert once.value == pytest.approx(after.mean() - before.mean())
-    assert once.high - once.low == pytest.approx(3.92 * (1.0 * after - before).std() / 10, rel=0.15)
+    once = paired_change(before, after)
+    copies = [np.repeat(values, 9) for values in (before, after, np.arange(100))]
+    assert paired_change(*copies[:2], units=copies[2]) == pytest.approx(once, abs=0.005)
+
+
+def test_pictures_of_a_kind_that_all_look_alike_are_not_duplicates():
+    x = torch.randn(900, 64, generator=torch.Generator().manual_seed(0))
+    x[:300] = x[0] + 0.2 * x[:300]
+    x[1] = x[2]
+    pairs = near_duplicates(F.normalize(x + 2), *torch.zeros(2, 900, dtype=torch.long))
+    assert pairs.tolist() == [[1, 2]]
 
 
 @settings(max_examples=6)

@@ -158,11 +158,10 @@ def test_a_method_that_does_not_apply_says_so_in_its_row(run, tmp_path):
 def test_what_cannot_run_is_left_out_by_name(run, tmp_path):
     np.save(tmp_path / "vectors.npy", np.pad(np.load(tmp_path / "vectors.npy"), [(0, 0), (0, 488)]))
     results = run(model="timm:resnet18.a1_in1k", group="none", seeds=1)
-    assert set(results["method"]) == {"erm", "jtt", "afr"} and set(results["supervision"]) == {
-        "class"
-    }
+    assert set(results["method"]) == {"erm", "jtt", "afr", "blind"}
+    assert set(results["supervision"]) == {"class"}
     text, groups, scenes = (note for note in results.attrs["notes"] if note.startswith("Left out"))
-    assert "roboshot" in text and "blind." in text and "no text tower" in text
+    assert "roboshot" in text and "no text tower" in text
     assert "visual_distiller" in scenes and "group_dro" in groups
 
 

@@ -11,13 +11,9 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
-from runner.core.classifier import Linear, combined, folds_of, mean_by
-from runner.core.contexts import Clue, guess_contexts
-from runner.core.discriminant import Context, discriminants, fit_blind
-from runner.core.evidence import Evidence
+from runner.core.classifier import folds_of, mean_by
 from runner.core.logistic import Logistic
 from runner.methods import Data, NotApplicable
 from runner.methods.data import Split
@@ -222,84 +218,3 @@ def test_dfr_fits_on_validation_and_is_scored_on_the_other_half(data):
 def test_methods_with_nothing_to_work_with_say_so(data):
     easy = dataclasses.replace(data, _train=Split(*vectors(200, 0.5, signal=40)))
     assert "no errors" in str(fit("jtt", easy)) and "is empty" in str(fit("ppa", easy))
-
-
-def test_without_contexts_the_discriminant_is_fishers():
-    x, y, _ = vectors(900, 1 / 3, 3)
-    rows = torch.cat([(y == own).nonzero()[:250, 0] for own in range(3)])
-    (head,) = discriminants(x[rows], y[rows], torch.zeros(750, 1), 3, [1e-6])
-    theirs = LinearDiscriminantAnalysis(solver="lsqr").fit(x[rows].double(), y[rows])
-    assert_same(Linear(head.weight[:3], head.bias[:3]), theirs, x)
-
-
-def blind(x, y, context, classes=2):
-    folds = folds_of(combined(y, context), 5, torch.Generator().manual_seed(0))
-    return fit_blind(x, y, [Context(context)], classes, [1.0], folds)[0]
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_guessed_context_is_found_and_ignored(classes):
-    x, y, context = vectors(2400, 0.95, classes)
-    generator = torch.Generator().manual_seed(0)
-    likeness = F.one_hot(context) + 0.2 * torch.randn(2400, classes, generator=generator)
-    leak = F.one_hot(y) + 0.6 * torch.randn(2400, classes, generator=generator)
-    clues = [Clue("leak", leak), Clue("place", likeness, is_never_the_class=True)]
-    (guess,) = guess_contexts(Evidence(x, y), clues)
-    assert guess.clue.name == "place"
-    assert combined(guess.context_N, context).bincount().topk(classes).values.sum() > 0.98 * 2400
-
-    fitted, (test, *labels) = (
-        blind(x, y, guess.context_N, classes),
-        vectors(6000, 1 / classes, classes, seed=1),
-    )
-    (plain,) = Logistic(x, y, classes).fit([torch.ones(2400)], [1e-3])
-    ours = worst_group(fitted.classifier(test).argmax(1), *labels)
-    assert ours > max(0.8, worst_group(plain(test).argmax(1), *labels) + 0.1)
-    assert fitted.worst_group == pytest.approx(ours, abs=0.06)
-
-
-@settings(max_examples=15)
-@given(st.integers(0, 999), st.floats(1, 6), st.booleans())
-def test_the_class_leaking_into_a_clue_is_no_context(seed, signal, is_never_the_class):
-    x, y, _ = vectors(800, 0.5, seed=seed, signal=signal, shortcut=0)
-    scores = x @ torch.randn(24, 6, generator=torch.Generator().manual_seed(seed))
-    assert not guess_contexts(Evidence(x, y), [Clue("noise", scores, False, is_never_the_class)])
-
-
-def test_a_mark_that_only_one_class_ever_has_is_not_trusted():
-    x, y, marked = vectors(3000, 0.95)
-    seen = (y == 1) | (marked == 0)
-    test, *labels = vectors(4000, 0.5, seed=1)
-    assert (
-        worst_group(blind(x[seen], y[seen], marked[seen]).classifier(test).argmax(1), *labels)
-        > 0.75
-    )
-
-
-def test_thresholds_even_out_classes_of_unequal_spread():
-    x, y, context = vectors(6000, 0.9, shortcut=3)
-    x = x + (y == 1)[:, None] * 0.12 * torch.randn(
-        x.shape, generator=torch.Generator().manual_seed(0)
-    )
-    (midway,) = discriminants(x, y, F.one_hot(context).float(), 2, [1.0])
-    before = worst_group(midway(x)[:, :2].argmax(1), y, context)
-    assert worst_group(blind(x, y, context).classifier(x).argmax(1), y, context) > before + 0.04
-
-
-def test_class_means_are_freed_of_their_contexts(monkeypatch):
-    monkeypatch.setattr("runner.core.discriminant._BLINDNESS", 0)  # which would hide most of it
-    skewed, even = (vectors(20_000, skew, seed=1) for skew in (0.9, 0.5))
-    (ours,), (truth,) = (
-        discriminants(x, y, F.one_hot(c).float(), 2, [1.0]) for x, y, c in (skewed, even)
-    )
-    assert F.cosine_similarity(ours.weight[:2], truth.weight[:2]).min() > 0.98
-
-
-def test_its_own_score_is_from_images_that_it_was_not_fitted_to():
-    _, y, context = vectors(120, 0.5)
-    assert (
-        blind(
-            torch.randn(120, 300, generator=torch.Generator().manual_seed(0)), y, context
-        ).worst_group
-        < 0.62
-    )

@@ -13,6 +13,8 @@ from tests.stored.make import STUDIES, inputs
 pytestmark = pytest.mark.usefixtures("untracked")
 
 ARCHIVES = Path(__file__).with_name("stored")
+CHANGED_METHODS = ["blind_groups"]
+"""Their stored runs are rebuilt as they were, and a new run fits them afresh."""
 
 
 @pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
@@ -25,8 +27,10 @@ def test_a_store_is_reused_and_its_runs_are_rebuilt(version, tmp_path, store, cl
         assert clipskew("store", "rebuild", record.name, "--out", tmp_path / study).exit_code == 0
         assert pd.read_parquet(tmp_path / study / "results.parquet").equals(kept)
         again = runner.run(study, **settings, **STUDIES[study])
-        assert (again.attrs["images_embedded"], again.attrs["cells_computed"]) == (0, 0)
-        assert again["test_correct"].equals(kept["test_correct"])
+        is_refitted = again.get("method", pd.Series("", again.index)).isin(CHANGED_METHODS)
+        assert again.attrs["images_embedded"] == 0
+        assert again.attrs["cells_computed"] == is_refitted.sum()
+        assert again["test_correct"][~is_refitted].equals(kept["test_correct"][~is_refitted])
     given = runner.run("zero_shot", **settings, features=tmp_path / "features.parquet")
     assert given["test_correct"].equals(runner.run("zero_shot", **settings)["test_correct"])
 

@@ -14,8 +14,8 @@ _FEWEST_UNITS, _LARGEST_UNIT = 10, 0.2
 """A column with fewer values, or with one that has this share of the images, leaves too little to
 split. It is more like a site than a patient."""
 _ALIKE = 0.15
-"""Images belong together if those that share a value have this mean cosine, once their classes' means
-are taken out. Unrelated ones have 0, and two photographs of one face about 0.5."""
+"""Images belong together if those that share a value have this mean cosine, once their classes'
+means are taken out. Unrelated ones have 0, and two photographs of one face about 0.5."""
 
 
 def attribute_columns(labels: Labels) -> list[Column]:

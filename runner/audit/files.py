@@ -20,7 +20,7 @@ _MOST_WEIGHT = 50.0
 
 
 def columns_of(found: Findings) -> list[tuple[Attribute, str]]:
-    """Each attribute that is shown, with the column of the table of images that holds its groups."""
+    """Each attribute that is shown, with its column in the table of images."""
     labels = found.labels
     taken = {"path", "split", labels.column, labels.unit_column, *SCORES, *labels.others}
     taken |= {column.name for column in labels.groups}

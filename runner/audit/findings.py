@@ -175,7 +175,7 @@ def _unit_note(labels: Labels) -> str:
 
 
 def _properties(paths: list[str], y_N: Tensor) -> Tensor | None:
-    """Every image's measured properties, if a sample shows that one is worth reading them all for."""
+    """Every image's measured properties, or None if none goes with the class in a sample."""
     measured_NP = torch.full((len(paths), properties.COLUMNS), torch.nan)
 
     def measure(rows: Tensor) -> None:

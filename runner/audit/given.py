@@ -12,7 +12,7 @@ _LEAST_RIGHT, _FOLDS, _MOST_TO_LEARN_FROM = 0.8, 4, 20_000
 
 
 def filled(column: Column, labels: Labels, x_ND: Tensor) -> tuple[Column, list[str]]:
-    """The column with a probe's guesses, if it is mostly right about the filled cells; and a note."""
+    """The column with a probe's guesses, if it gets most filled cells right; and a note."""
     codes_N, is_empty = torch.tensor(column.codes), column.codes < 0
     if not is_empty.any():
         return column, []

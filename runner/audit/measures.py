@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 
 from runner.audit.labels import Codes, Labels
 from runner.examine.attributes import Attribute
-from runner.intervals import Rate, effective_trials, paired_change, wilson, worst_change, worst_rate
+from runner.intervals import (
+    Rate,
+    contenders,
+    effective_trials,
+    paired_change,
+    wilson,
+    worst_change,
+    worst_rate,
+)
 
 FEWEST_RANKED = 20
 
@@ -103,7 +111,7 @@ class Measures:
             right = self.right(outputs, group.rows)
             trials.append(effective_trials(right, self.labels.unit[group.rows]))
             hits.append(float(right.mean()) * trials[-1])
-        return worst_rate(hits, trials) if hits else None
+        return worst_rate(*contenders(hits, trials)) if hits else None
 
     def class_mean(self, outputs: Outputs) -> float:
         return float(
@@ -126,7 +134,7 @@ class Measures:
         return worst_change(old, new, [self.labels.unit[group.rows] for group in self.ranked])
 
     def details(self, outputs: Outputs, group: Group) -> dict[str, Any]:
-        """Precision, AUROC and calibration set the class against the others that share its value."""
+        """Precision, AUROC and calibration set the class against others that share its value."""
         rows = group.among
         is_member, is_called = self.labels.y[rows] == group.y, outputs.predicted[rows] == group.y
         found: dict[str, Any] = {

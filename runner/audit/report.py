@@ -60,7 +60,9 @@ def _introduction(found: Findings, has_pictures: bool) -> str:
         f"Figures are from {FOLDS}-fold cross-validation of the whole audit, its search included."
     )
     if found.has_test_split:
-        scoring = f"Figures are on your {labels.in_split('test').sum():,} test images, which decided nothing."
+        scoring = (
+            f"Figures are on your {found.is_scored.sum():,} test images, which decided nothing."
+        )
     sentences = [
         f"{len(labels.y):,} images in {len(labels.classes):,} classes. {scoring} Brackets hold 95% "
         "intervals. A group is a class with one value of an attribute, such as a background."
@@ -99,8 +101,8 @@ def _groups(found: Findings, shown: Shown) -> list[Table | Figure]:
     )
     caption = (
         "The share of each group's held-out images that is classified rightly, from the plain "
-        f"classifier's worst. A group of under {FEWEST_RANKED} is too small to rank. Nor is a rough "
-        "guess ranked, or any other group if you gave some."
+        f"classifier's worst. A group of under {FEWEST_RANKED} is too small to rank. Nor is a "
+        "rough guess ranked, or any other group if you gave some."
     )
     if len(groups) < len(measures.groups):
         caption += " The rest are under “Every group”."
@@ -157,7 +159,7 @@ def _guessed_groups(found: Findings) -> list[Section]:
             galleries += _gallery(
                 caption, labels.images.iloc[rows], [labels.classes[y] for y in labels.y[rows]]
             )
-    lead = "A model sorted these images. Each row takes the classes in turn: look for what it has in common."
+    lead = "A model sorted these images. Look for what each row has in common, across the classes."
     return [Section("The guessed groups", [lead, *galleries])] if galleries else []
 
 
@@ -169,8 +171,8 @@ def _next_steps(found: Findings) -> list[str]:
         looked_at += properties.NAMES
     looked_at += [a.name for a in found.examination.attributes if a.source != "proposed"]
     steps = [
-        f"The folder model/ holds {CLASSIFIERS[found.recommended]}. To apply it to new images, run: "
-        "clipskew predict THIS_FOLDER IMAGES --out predictions.csv",
+        f"The folder model/ holds {CLASSIFIERS[found.recommended]}. To apply it to new images, "
+        "run: clipskew predict THIS_FOLDER IMAGES --out predictions.csv",
         f"{AUDITED} has each image's groups and scores. Correct it, and audit it with "
         "--group for each column that you trust, and a new --out.",
     ]
@@ -178,7 +180,8 @@ def _next_steps(found: Findings) -> list[str]:
         steps.append("The surest cure is more training images in the groups that have few.")
     if found.examination.obstacle != "at_chance":
         steps.append(
-            f"The audit looked at: {', '.join(looked_at)}. Name other things with --suspect or --group."
+            f"The audit looked at: {', '.join(looked_at)}. "
+            "Name other things with --suspect or --group."
         )
     return steps
 

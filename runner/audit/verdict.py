@@ -30,24 +30,27 @@ _OBSTACLES = {
         "images, or mark what you suspect in a column for --group."
     ),
     "unclear_groups": (
-        "some images look like another class's, and they may be exceptions to a shortcut or just hard "
-        "images. Look at the guessed groups in the report. A column for --group would settle it."
+        "some images look like another class's, and they may be exceptions to a shortcut or just "
+        "hard images. Look at the guessed groups in the report. A column for --group would settle "
+        "it."
     ),
     "no_errors": (
-        "the classes are told apart almost without error, which a shortcut with no exceptions would "
-        "also give. Class names that the model knows, or a column for --group, would settle it."
+        "the classes are told apart almost without error, which a shortcut with no exceptions "
+        "would also give. Class names that the model knows, or a column for --group, would settle "
+        "it."
     ),
 }
 _MEANINGS = {
     "shortcut": "A plain classifier goes by that, and does worse on the exceptions.",
     "weak": "The evidence that a classifier goes by that is too weak to act on.",
     "no_exceptions": (
-        "There are too few exceptions to tell whether a classifier goes by that, so the figures may be "
-        "far too kind. If it is not what the classes mean, add images that break the pattern."
+        "There are too few exceptions to tell whether a classifier goes by that, so the figures "
+        "may be far too kind. If it is not what the classes mean, add images that break the "
+        "pattern."
     ),
     "wrong_labels": (
-        "Its few exceptions look just like the other class, as wrong labels do. So it can't be told from "
-        "the class, and the figures may be far too kind. Check those labels."
+        "Its few exceptions look just like the other class, as wrong labels do. So it can't be "
+        "told from the class, and the figures may be far too kind. Check those labels."
     ),
 }
 
@@ -66,8 +69,8 @@ def in_short(found: Findings) -> list[str]:
     lines += [_plain_figures(found), *_recommendation(found), *_rare_classes(found)]
     if len(found.leaks):
         lines.append(
-            f"{len(found.leaks):,} pairs of near-duplicates lie on both sides of the test split, which "
-            "flatters the figures. tables/duplicates.csv lists them."
+            f"{len(found.leaks):,} pairs of near-duplicates lie on both sides of the test split, "
+            "which flatters the figures. tables/duplicates.csv lists them."
         )
     return lines + _against_theirs(found)
 
@@ -88,8 +91,8 @@ def _verdict(found: Findings) -> str:
             ". The class names tell this model little, so it can also miss one with no exceptions"
         )
     return (
-        "No shortcut was found. This much data would usually show one that goes with the class in most "
-        f"images and has at least {ENOUGH_EXCEPTIONS} exceptions in {searched:,} images "
+        "No shortcut was found. This much data would usually show one that goes with the class "
+        f"in most images and has at least {ENOUGH_EXCEPTIONS} exceptions in {searched:,} images "
         f"({ENOUGH_EXCEPTIONS / searched:.1%}). The audit can miss {unseen}."
     )
 
@@ -118,11 +121,12 @@ def _finding(found: Findings, attribute: Attribute, column: str, place: int) -> 
         sentences.append(_MEANINGS[attribute.status])
     elif attribute.source == "column":
         sentences.append(
-            f"A plain classifier does worse on the exceptions. If this column is no part of the class, add --group {column} to have it ignored."
+            "A plain classifier does worse on the exceptions. If this column is no part of the "
+            f"class, add --group {column} to have it ignored."
         )
     else:
         sentences.append(
-            "A plain classifier goes by that, but ignoring it too would cost the other groups too much."
+            "A plain classifier goes by that, but ignoring it would cost other groups too much."
         )
     if found.is_guessed(attribute).any():
         sentences.append(
@@ -168,8 +172,8 @@ def _recommendation(found: Findings) -> list[str]:
         )
     if found.folds_agreeing is not None and found.folds_agreeing < FOLDS:
         sentences.append(
-            f"Only {found.folds_agreeing} of the {FOLDS} folds found a shortcut by themselves. These figures "
-            "count the plain classifier for the others."
+            f"Only {found.folds_agreeing} of the {FOLDS} folds found a shortcut by themselves. "
+            "These figures count the plain classifier for the others."
         )
     return [" ".join(sentences + _cautions(found))]
 
@@ -210,10 +214,11 @@ def _rare_classes(found: Findings) -> list[str]:
     before, after = found.outputs[PLAIN], found.outputs[found.recommended]
     rare = [group for group in measures.classes if len(group.rows) and not group.is_ranked]
     rare.sort(key=lambda group: measures.right(after, group.rows).mean())
-    if named := [
-        f"“{g.name}” {measures.right(before, g.rows).sum()} and {measures.right(after, g.rows).sum()} of {len(g.rows)}"
-        for g in rare
-    ]:
+    named = []
+    for group in rare:
+        plain, saved = (measures.right(outputs, group.rows).sum() for outputs in (before, after))
+        named.append(f"“{group.name}” {plain} and {saved} of {len(group.rows)}")
+    if named:
         lines.append(
             "Some classes have too few images to rank. The plain and the saved classifier find: "
             f"{name_some(named, '; ')}."

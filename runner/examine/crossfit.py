@@ -53,7 +53,8 @@ class CrossFit:
         self._rows = [(fold_N == fold).nonzero()[:, 0] for fold in range(FOLDS)]
         self._parts = [x_ND[rows] - self._centre_D for rows in self._rows]
 
-        self._sizes_FC1 = self._class_sums(x_ND.new_ones(len(x_ND), 1)).clamp(min=1)
+        counts_FC1 = self._class_sums(x_ND.new_ones(len(x_ND), 1))
+        self._sizes_FC1 = counts_FC1.clamp(min=1)
         self._means_FCD = self._class_sums(x_ND - self._centre_D) / self._sizes_FC1
         self.means_FCD = self._means_FCD - self._means_FCD.mean(1, keepdim=True)
         """The class means, less their own mean."""
@@ -62,7 +63,11 @@ class CrossFit:
         for rows in self._rows:
             residuals_DN = (x_ND[rows] - class_means_CD[y_N[rows]]).T.contiguous()
             scatters.append(product(residuals_DN, residuals_DN))
-        self.covariance_FDD = _without_each(scatters) / self._sizes_FC1.sum(1, keepdim=True)
+        # Those residuals are about means that the held-out fold helped to set. Left so, they would
+        # tilt each discriminant towards that fold's labels.
+        shifts_FCD = (self._means_FCD - self._means_FCD[-1]) * counts_FC1.sqrt()
+        scatter_FDD = _without_each(scatters).baddbmm_(shifts_FCD.mT, shifts_FCD, alpha=-1)
+        self.covariance_FDD = scatter_FDD / self._sizes_FC1.sum(1, keepdim=True)
         self._precisions: dict[tuple[float, bool], Tensor] = {}
 
     def precision(self, shrinkage: float, between_classes: bool = False) -> Tensor:
@@ -90,10 +95,8 @@ class CrossFit:
         """N × K: each image's scores, under the weights that were fitted without its fold."""
         scores_NK = self.x_ND.new_empty(len(self.x_ND), weights_FKD.shape[1])
         for fold, (rows, part_ND) in enumerate(zip(self._rows, self._parts, strict=True)):
-            weights_KD = weights_FKD[fold]
-            scores_NK[rows] = product(part_ND, weights_KD) - weights_KD @ self._means_FCD[
-                fold
-            ].mean(0)
+            weights_KD, centre_D = weights_FKD[fold], self._means_FCD[fold].mean(0)
+            scores_NK[rows] = product(part_ND, weights_KD) - weights_KD @ centre_D
         return scores_NK
 
     def on_all(self, weights_FKD: Tensor) -> Linear:

@@ -29,7 +29,7 @@ from runner.examine.search import Split, sharpen, vector_starts, word_starts
 
 # These were set on the development tasks (docs/audit-method.md).
 _CLEAR_PROPERTY, _LEAST_PROPERTY_SKEW = 5.0, 0.55
-"""A measured property needs this gap and this skew. Cutting one bell curve in two gives a gap of 2.5."""
+"""A measured property needs this gap and this skew. Cutting a bell curve gives a gap of 2.5."""
 _COPY = 0.85
 """Of two splits whose effects have this cosine, only the better clustered one is weighed."""
 _SAME = 0.4
@@ -149,7 +149,7 @@ def _measured(sample: Sample) -> list[_Candidate]:
 
 
 def _searched(sample: Sample, directions_KD: Tensor, earlier: Sequence[Tensor]) -> list[_Candidate]:
-    """The splits of the vectors that have some evidence, once the earlier attributes are taken out."""
+    """The splits that have some evidence, once the earlier attributes are taken out."""
     inputs, evidence, y_N = sample.inputs, sample.evidence, sample.crossfit.y_N
     members_NM, effects_MD = inputs.x_ND[:, :0], inputs.x_ND[:0]
     if earlier:

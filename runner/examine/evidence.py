@@ -1,7 +1,7 @@
 """Weigh whether an attribute is a shortcut, from held-out scores alone.
 
-An exception is an image whose value of the attribute is rarer in its class than in the others. Three
-things produce exceptions, and only the first is a shortcut:
+An exception is an image whose value of the attribute is rarer in its class than in the others.
+Three things produce exceptions, and only the first is a shortcut:
 
 - Something beside the class. The probe loses its margin on them, but they still show their class.
 - Wrong labels. They look like the other class in every way.
@@ -50,11 +50,11 @@ class Signs(NamedTuple):
     naming: float
     """How well the best term fits the attribute's effect."""
     names_follow: float
-    """The squared correlation of the attribute's score with the class names' score, within a class."""
+    """The squared correlation, within a class, of the attribute's score with the class names'."""
 
 
-# A logistic regression on the development tasks gave these weights, and each threshold is a quantile
-# of the best score in their draws that have no shortcut (docs/audit-method.md).
+# A logistic regression on the development tasks gave these weights, and each threshold is a
+# quantile of the best score in their draws that have no shortcut (docs/audit-method.md).
 _WEIGHTS = Signs(3.2, -17.9, 8.6, 4.5, 24.8, 25.4, -39.7)
 _THRESHOLDS = {"names": (24.5, 22.5), "words": (26.8, 20.0), "vectors": (19.6, 13.5)}
 """For a shortcut and for weak evidence, by the most that there is to look with."""
@@ -155,7 +155,7 @@ class Evidence:
         )
 
     def judge(self, signs: Signs, has_words: bool) -> tuple[Status, float]:
-        """The status of a split that the search found, and its score above a shortcut's threshold."""
+        """The status of a found split, and how far its score is above a shortcut's threshold."""
         means = "names" if self._names_NC is not None else "words" if has_words else "vectors"
         strong, weak = _THRESHOLDS[means]
         score = sum(weight * sign for weight, sign in zip(_WEIGHTS, signs, strict=True))
@@ -207,8 +207,8 @@ def exceptions(y_N: Tensor, codes_N: Tensor) -> Tensor:
 def _kept_and_lost(scores_NC: Tensor, y_N: Tensor, codes_N: Tensor) -> tuple[Tensor, Tensor]:
     """For each exception, how much of its class's usual margin it keeps, and how much it loses.
 
-    Its score for its own class is set against that of the other classes' images with the same value.
-    That margin owes nothing to the attribute, and is zero on average for a wrong label.
+    Its score for its own class is set against that of the other classes' images with the same
+    value. That margin owes nothing to the attribute, and is zero on average for a wrong label.
     """
     is_other_NC = 1 - F.one_hot(y_N, scores_NC.shape[1]).float()
     others_NC, own_N = scores_NC * is_other_NC, scores_NC.gather(1, y_N[:, None])[:, 0]

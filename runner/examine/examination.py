@@ -45,7 +45,7 @@ class Examination:
     obstacle: Obstacle | None
     """Why the verdict is `cannot_tell`."""
     attributes: list[Attribute]
-    """All that were given or found: the shortcuts by their harm, then other findings, then the rest."""
+    """All that were given or found: shortcuts by their harm, other findings, and then the rest."""
     plain: Model
     fixed: Model | None
     """Only if the verdict is `shortcut`."""

@@ -166,8 +166,8 @@ def _stack(
 
     An error is read off a Gaussian fitted to the group's margins, which a handful of exceptions
     pins down far better than a count of mistakes. Each group's margin is lowered by one standard
-    error, since a small group's is partly luck. A group with next to no images counts for less, since
-    it may not exist at all.
+    error, since a small group's is partly luck. A group with next to no images counts for less,
+    since it may not exist at all.
     """
     classes, heads = scores_NCH.shape[1:]
     scale_H = (scores_NCH - mean_by(y_N, scores_NCH)[y_N]).square().mean((0, 1)).sqrt() + 1e-9
@@ -182,14 +182,10 @@ def _stack(
         gaps_GR = means_GRH @ mix_H + bias_C[margins.class_G, None] - bias_C[margins.rivals_GR]
         spreads_GR = (covariances_GRHH @ mix_H @ mix_H + _RIDGE * mix_H @ mix_H + 1e-9).sqrt()
         log_errors_G: Tensor = torch.special.log_ndtr(luck_G1 - gaps_GR / spreads_GR).logsumexp(1)
-        unit_scale: Tensor = (
-            0.1 * (mix_H @ pooled_HH @ mix_H - 1) ** 2
-        )  # the errors leave the scale free
-        return (
-            (_NORM * (log_errors_G + trust_G)).logsumexp(0) / _NORM
-            + unit_scale
-            + _BIAS_RIDGE * bias_C @ bias_C / len(y_N)
-        )
+        log_norm = (_NORM * (log_errors_G + trust_G)).logsumexp(0) / _NORM
+        unit_scale = 0.1 * (mix_H @ pooled_HH @ mix_H - 1) ** 2  # the errors leave the scale free
+        total: Tensor = log_norm + unit_scale + _BIAS_RIDGE * bias_C @ bias_C / len(y_N)
+        return total
 
     start = means_GRH.new_tensor([0.0] + [1 / (heads - 1)] * (heads - 1) + [0.0] * classes)
     best = minimise(loss, start, [FREE] + [POSITIVE] * (heads - 1) + [FREE] * classes)

@@ -23,7 +23,7 @@ from runner.examine.vocabulary import Vocabulary
 _PLAIN_BONUS = 0.07
 """Added to a plain term's cosine. The best of thousands of rare words gains that much by chance."""
 _LEAST_FIT, _NEAR_BEST = 0.24, 0.8
-"""A term's cosine with its bonus must reach the first, and the second's share of the best term's."""
+"""A term's cosine with its bonus must reach the first, and the second's share of the best."""
 _SURE_FIT = 0.26
 _LEAST_EFFECT = 1.2
 """In standard deviations of the term's score, on held-out images."""

@@ -73,7 +73,7 @@ class Sample:
         return log_odds_N
 
     def members(self, attributes: Sequence[Tensor]) -> Tensor:
-        """The sample's one-hot values of these attributes, side by side, less each class's shares."""
+        """The sample's one-hot values of these attributes, less each class's shares of them."""
         y_N = self.crossfit.y_N
         return self.crossfit.within_class(
             torch.cat([one_hot(a[self.rows], y_N) for a in attributes], dim=1)

@@ -88,7 +88,7 @@ def _discriminant(crossfit: CrossFit, probability_NK: Tensor) -> Tensor:
     solved_FKD = accounted_FKD @ precision_FDD
     left_FK1: Tensor = 1 - (accounted_FKD * solved_FKD).sum(2, keepdim=True)
     overlap_FK1: Tensor = (accounted_FKD * weights_FKD).sum(2, keepdim=True)
-    return weights_FKD + solved_FKD * overlap_FK1 / left_FK1.clamp(min=1e-4)
+    return weights_FKD.addcmul(solved_FKD, overlap_FK1 / left_FK1.clamp(min=1e-4))
 
 
 def _mixture(
@@ -99,8 +99,8 @@ def _mixture(
     All classes share the two centres, so an exception must lie where the other classes do.
 
     Returns:
-        The probabilities; the log-likelihood ratio's slope, and the score at which it is zero; and
-        the gap between the centres, in standard deviations.
+        The probabilities; the log-likelihood ratio's slope, and the score at which it is zero;
+        and the gap between the centres, in standard deviations.
     """
     for _ in range(4):
         high_K = (probability_NK * scores_NK).sum(0) / (probability_NK.sum(0) + 1e-6)
@@ -114,7 +114,7 @@ def _mixture(
 
 
 def vector_starts(crossfit: CrossFit, names_CD: Tensor | None) -> Tensor:
-    """What the classes differ in, what varies most within them, and where they have mirrored tails."""
+    """What the classes differ in, what varies most within them, and their mirrored tails."""
     means_CD, weights_CD = crossfit.means_FCD[-1], crossfit.discriminant(3.0)[-1]
     classes = (
         means_CD.norm(dim=1).topk(1 if len(means_CD) == 2 else min(_STARTS, len(means_CD))).indices
@@ -173,7 +173,7 @@ def word_starts(crossfit: CrossFit, vocabulary: Vocabulary, spreads_V: Tensor) -
 
 
 def _unlike(crossfit: CrossFit, directions_KD: Tensor, count: int) -> Tensor:
-    """The first few directions of unit spread whose scores correlate under 0.5 with earlier ones'."""
+    """The first few directions of unit spread that correlate under 0.5 with earlier ones."""
     correlations_KK = product(product(directions_KD, crossfit.covariance_FDD[-1]), directions_KD)
     is_left_K, chosen = torch.ones_like(correlations_KK[0], dtype=torch.bool), list[int]()
     while len(chosen) < count and is_left_K.any():

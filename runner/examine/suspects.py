@@ -20,7 +20,7 @@ from runner.examine.vocabulary import Vocabulary
 
 # These were set on the development tasks (docs/audit-method.md).
 _CLEAR_GAP, _LEAST_AGREEMENT = 3.7, 0.1
-"""A sharpened suspect is real if it has this gap, and still explains this much of what its words say."""
+"""A sharpened suspect is real if it has this gap, and explains this much of what its words say."""
 _LEAST_CLASS_GAP = 1.8
 """A term is suspected if a class stands this many standard deviations from the others along it."""
 _RELATED_COSINE, _RELATED_CORRELATION = 0.18, 0.3

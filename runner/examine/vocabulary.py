@@ -52,7 +52,7 @@ class Vocabulary:
         )
 
     def class_names(self, classes: Sequence[str]) -> Tensor | None:
-        """C × D: the names' vectors, or None if they are codes such as `c0`, or too long to read."""
+        """C × D: the names' vectors, or None if they are codes such as `c0`, or too long."""
         names = [" ".join(name.replace("_", " ").split()) for name in classes]
         words = {" ".join(re.findall(r"[^\W\d]{2,}", name.casefold())) for name in names}
         if len(words) <= len(names) / 2:
