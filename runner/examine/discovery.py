@@ -19,6 +19,7 @@ from runner.examine.crossfit import CrossFit, one_hot
 from runner.examine.evidence import (
     FEWEST_EXCEPTIONS,
     LEAST_FOUND_SKEW,
+    MIRRORED,
     Evidence,
     clustering_gain,
     exceptions,
@@ -41,8 +42,8 @@ _KIN, _KIN_TERMS = 0.22, 6
 _HARM_FIRST = 10.0
 """Added to the weight of harm in choosing among shortcuts, so that a whole goes before a part."""
 _LATER_MARGIN, _WELL_NAMED = 2.0, 0.3
-"""After the first shortcut, the threshold falls by this margin for a split whose term fits this
-well, and rises by it for any other."""
+"""After the first shortcut, the threshold falls by this margin for a split that a plain term fits
+this well. It rises by as much for one that other words fit."""
 
 MOST_FOUND = 4  # bounds the time
 
@@ -175,32 +176,41 @@ def _searched(sample: Sample, directions_KD: Tensor, earlier: Sequence[Tensor]) 
         if ((effects_KD[weighed] @ effect_D).abs() > _COPY).any():
             continue
         weighed.append(index)
-        if (fit := _term_fit(sample, effect_D, evidence.names_FCD is not None)) is None:
+        if (term := _best_term(sample, effect_D, evidence.names_FCD is not None)) is None:
             continue
-        signs = evidence.signs(split, fit)
-        status, strength = evidence.judge(signs, has_words=inputs.vocabulary is not None)
+        signs = evidence.signs(split, term.fit)
+        status, strength = evidence.judge(split, signs, has_words=inputs.vocabulary is not None)
+        is_plain = term.is_plain and term.fit > _WELL_NAMED
         if earlier and status != "harmless":
-            # No false alarm is at stake any more, so a well-named attribute needs less evidence. But
-            # what is left of the vectors is mostly the class, so any other needs more.
-            is_well_named = fit > _WELL_NAMED and evidence.names_FCD is not None
-            strength += _LATER_MARGIN if is_well_named else -_LATER_MARGIN
+            # No false alarm is at stake any more, so what a plain term names needs less evidence.
+            # Anything else may be a kind of one class, unless it is the same on both sides.
+            if not is_plain and signs.mirroring < MIRRORED:
+                continue
+            if is_plain:
+                strength += _LATER_MARGIN
+            elif term.fit > _WELL_NAMED:
+                strength -= _LATER_MARGIN
             status = "shortcut" if strength > 0 else "weak"
         if status != "harmless":
-            ratios_N1 = split.detector(inputs.x_ND) - members_NM @ (
-                effects_MD @ split.detector.weight.T
-            )
+            shifts_M1 = effects_MD @ split.detector.weight.T
+            ratios_N1 = split.detector(inputs.x_ND) - members_NM @ shifts_M1
             codes_N = (sample.log_odds(split, ratios_N1) > 0).long()
             candidates.append(_Candidate(split, codes_N, effect_D, status, strength, signs.harm))
     return candidates
 
 
-def _term_fit(sample: Sample, effect_D: Tensor, has_useful_names: bool) -> float | None:
-    """How well the best term fits either side of an effect.
+class _Term(NamedTuple):
+    fit: float
+    is_plain: bool
+
+
+def _best_term(sample: Sample, effect_D: Tensor, has_useful_names: bool) -> _Term | None:
+    """The term that best fits either side of an effect.
 
     None if the terms say that the effect is a class itself, or a kind of one, as a finch is a bird.
     """
     if (vocabulary := sample.inputs.vocabulary) is None:
-        return 0.0
+        return _Term(0.0, False)
     fit_V = naming.fits(vocabulary, torch.stack([effect_D, -effect_D])).amax(0)
     if (names := sample.names) is not None:
         best = fit_V.topk(_KIN_TERMS).indices
@@ -209,8 +219,10 @@ def _term_fit(sample: Sample, effect_D: Tensor, has_useful_names: bool) -> float
         )
         if is_kin or names.contrast_CV[:, best[0]].max() > _CLASS_WORD:
             return None
-    # Without useful class names to rule it out, any other word might describe the class itself.
-    return float(fit_V.max() if has_useful_names else fit_V[vocabulary.is_plain_V].max())
+    is_plain = bool(vocabulary.is_plain_V[fit_V.argmax()])
+    if not has_useful_names:  # Nothing then rules out that another word describes the class itself.
+        fit_V = fit_V[vocabulary.is_plain_V]
+    return _Term(float(fit_V.max()), is_plain)
 
 
 def _attribute(sample: Sample, candidate: _Candidate, measured: Sequence[_Candidate]) -> Attribute:

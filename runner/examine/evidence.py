@@ -58,6 +58,9 @@ class Signs(NamedTuple):
 _WEIGHTS = Signs(3.2, -17.9, 8.6, 4.5, 24.8, 25.4, -39.7)
 _THRESHOLDS = {"names": (24.5, 22.5), "words": (26.8, 20.0), "vectors": (19.6, 13.5)}
 """For a shortcut and for weak evidence, by the most that there is to look with."""
+_RECOGNISED, _MOST_HARM = 0.7, 0.87
+MIRRORED = 0.7
+"""With this much mirroring, a split is one and the same thing in the classes on both sides."""
 
 
 class Evidence:
@@ -154,14 +157,27 @@ class Evidence:
             names_follow=names_follow,
         )
 
-    def judge(self, signs: Signs, has_words: bool) -> tuple[Status, float]:
+    def judge(self, split: Split, signs: Signs, has_words: bool) -> tuple[Status, float]:
         """The status of a found split, and how far its score is above a shortcut's threshold."""
         means = "names" if self._names_NC is not None else "words" if has_words else "vectors"
         strong, weak = _THRESHOLDS[means]
         score = sum(weight * sign for weight, sign in zip(_WEIGHTS, signs, strict=True))
-        if score < weak or signs.recognised < 0.5:  # Most such exceptions are wrong labels.
-            return "harmless", score - strong
-        return "shortcut" if score > strong else "weak", score - strong
+        # What the vectors alone would prove does not need a word to fit it.
+        wordless_score = score - _WEIGHTS.naming * signs.naming
+        strength = max(score - strong, wordless_score - _THRESHOLDS["vectors"][0])
+        if strength < weak - strong or not self._exceptions_show_their_class(split, signs):
+            return "harmless", strength
+        return "shortcut" if strength > 0 else "weak", strength
+
+    def _exceptions_show_their_class(self, split: Split, signs: Signs) -> bool:
+        """If they do not, they are wrong labels or borderline images, and the split is the class.
+
+        A probe that is blind to the split may recognise them. But where half of them have wrong
+        labels it can't, and then it is enough that the plain probe keeps some margin on them.
+        """
+        kept_E, _ = _kept_and_lost(self._probe_NC, self._y_N, split.values_N)
+        keeps_a_margin = _is_positive(kept_E) and signs.harm < _MOST_HARM
+        return signs.recognised >= _RECOGNISED or (keeps_a_margin and signs.mirroring > MIRRORED)
 
     def _standardised(self, weights_FCD: Tensor) -> Tensor:
         scores_NC = self.crossfit.held_out(weights_FCD)

@@ -91,9 +91,9 @@ def _suspect_fits(sample: Sample, vocabulary: Vocabulary, shortcuts: Sequence[At
     if sample.names:
         is_suspect_CV &= sample.names.contrast_CV < _RELATED_COSINE
         is_suspect_CV &= sample.names.kinship_CV < _RELATED_COSINE * (1 + vocabulary.is_plain_V)
-    if names_FCD is None:
+    if names_FCD is None or shortcuts:  # Any other word is likely to describe the class itself.
         is_suspect_CV &= vocabulary.is_plain_V
-    else:
+    if names_FCD is not None:
         scaled_CD = names_FCD[-1] / crossfit.spread(names_FCD[-1])[:, None]
         is_suspect_CV &= (
             product(scaled_CD @ crossfit.covariance_FDD[-1], scaled_VD) < _RELATED_CORRELATION
