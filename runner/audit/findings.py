@@ -29,7 +29,7 @@ from runner.examine.vocabulary import Vocabulary
 
 PLAIN, FIXED = "plain", "blind"
 """The two classifiers, as the tables name them."""
-_FIRST_MEASURED, _FIRST_MEASURED_A_CLASS = 1200, 10
+_FIRST_MEASURED, _FIRST_MEASURED_A_CLASS = 600, 10
 
 log = logging.getLogger(__name__)
 

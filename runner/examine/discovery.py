@@ -25,16 +25,22 @@ from runner.examine.evidence import (
     exceptions,
     skew_of,
 )
-from runner.examine.sample import Sample
+from runner.examine.sample import NameLikeness, Sample
 from runner.examine.search import Split, sharpen, vector_starts, word_starts
 
 # These were set on the development tasks (docs/audit-method.md).
 _CLEAR_PROPERTY, _LEAST_PROPERTY_SKEW = 5.0, 0.55
 """A measured property needs this gap and this skew. Cutting a bell curve gives a gap of 2.5."""
+_LEAST_HARM = 0.1
+"""A found attribute that supplies less of the probe's margin is not worth a fix."""
+_LEAST_CLUSTERING = 0.06
+"""In nats an image. Below it the scores are one bell curve, and the split is not weighed."""
 _COPY = 0.85
 """Of two splits whose effects have this cosine, only the better clustered one is weighed."""
 _SAME = 0.4
 """An attribute is nothing new if others explain this share of its variance."""
+_EXCLUSIVE = 0.1
+"""Two attributes exclude each other if one pair of their values is this rare, beside any other."""
 _CLASS_WORD = 0.33
 """A split is a class itself if its best term is this near what sets that class's name apart."""
 _KIN, _KIN_TERMS = 0.22, 6
@@ -85,6 +91,23 @@ def discover(sample: Sample, shortcuts: Sequence[Attribute]) -> list[Attribute]:
         if best.status != "shortcut":
             break
     return found
+
+
+def without_overlaps(found: Sequence[Tensor]) -> list[Tensor]:
+    """Two-valued attributes, with those that exclude each other made to do so wholly.
+
+    A picture is a sketch or a cartoon, so the few that were guessed to be both are mistakes. They
+    would make a group of their own, which the fix would have to serve. The earlier guess stands.
+    """
+    settled = list[Tensor]()
+    for codes_N in found:
+        for earlier_N in settled:
+            cell_N = 2 * earlier_N + codes_N
+            sizes, cells = torch.bincount(cell_N, minlength=4).sort()
+            if sizes[0] < _EXCLUSIVE * sizes[1]:
+                codes_N = codes_N.where(cell_N != cells[0], 1 - codes_N)
+        settled.append(codes_N)
+    return settled
 
 
 def _best(sample: Sample, candidates: Sequence[_Candidate]) -> _Candidate:
@@ -138,7 +161,7 @@ def _measured(sample: Sample) -> list[_Candidate]:
     candidates, crossfit = [], sample.crossfit
     for split in property_splits(properties_NP[sample.rows], crossfit.y_N, crossfit.fold_N):
         status, _, harm = sample.evidence.test(split.values_N)
-        if status in ("shortcut", "no_exceptions"):
+        if status == "no_exceptions" or (status == "shortcut" and harm >= _LEAST_HARM):
             codes_N = (sample.log_odds(split, split.detector(properties_NP)) > 0).long()
             effect_D = F.normalize(
                 crossfit.cross_products(split.values_N[:, None].float())[-1, 0], dim=0
@@ -159,26 +182,15 @@ def _searched(sample: Sample, directions_KD: Tensor, earlier: Sequence[Tensor]) 
         rest_ND = sample.crossfit.x_ND - members_NM[sample.rows] @ effects_MD
         evidence = Evidence(CrossFit(rest_ND, y_N, sample.crossfit.fold_N), sample.names_CD)
 
-    splits = [
-        split
-        for split in sharpen(evidence.crossfit, directions_KD)
-        if exceptions(y_N, split.values_N).sum() >= FEWEST_EXCEPTIONS
-        and skew_of(y_N, split.values_N) >= LEAST_FOUND_SKEW
-    ]
-    if not splits:
-        return []
-    splits.sort(key=lambda split: -clustering_gain(y_N, split))
-    values_NK = torch.stack([split.values_N for split in splits], dim=1).float()
-    effects_KD = F.normalize(evidence.crossfit.cross_products(values_NK)[-1])
-
-    candidates, weighed = [], list[int]()
-    for index, (split, effect_D) in enumerate(zip(splits, effects_KD, strict=True)):
-        if ((effects_KD[weighed] @ effect_D).abs() > _COPY).any():
-            continue
-        weighed.append(index)
-        if (term := _best_term(sample, effect_D, evidence.names_FCD is not None)) is None:
+    splits, effects_KD = _distinct(evidence.crossfit, sharpen(evidence.crossfit, directions_KD))
+    terms = _best_terms(sample, effects_KD, evidence.names_FCD is not None)
+    candidates = []
+    for split, effect_D, term in zip(splits, effects_KD, terms, strict=True):
+        if term is None:
             continue
         signs = evidence.signs(split, term.fit)
+        if signs.harm < _LEAST_HARM:
+            continue
         status, strength = evidence.judge(split, signs, has_words=inputs.vocabulary is not None)
         is_plain = term.is_plain and term.fit > _WELL_NAMED
         if earlier and status != "harmless":
@@ -199,43 +211,67 @@ def _searched(sample: Sample, directions_KD: Tensor, earlier: Sequence[Tensor]) 
     return candidates
 
 
+def _distinct(crossfit: CrossFit, splits: Sequence[Split]) -> tuple[list[Split], Tensor]:
+    """The splits that are worth weighing, without copies, and the directions of their effects."""
+    y_N = crossfit.y_N
+    gains = [clustering_gain(y_N, split) for split in splits]
+    values_NK = torch.stack([split.values_N for split in splits], dim=1)
+    effects_KD = F.normalize(crossfit.cross_products(values_NK.float())[-1])
+    kept = list[int]()
+    for index in sorted(range(len(splits)), key=lambda index: -gains[index]):
+        if (
+            gains[index] >= _LEAST_CLUSTERING
+            and not ((effects_KD[kept] @ effects_KD[index]).abs() > _COPY).any()
+            and exceptions(y_N, values_NK[:, index]).sum() >= FEWEST_EXCEPTIONS
+            and skew_of(y_N, values_NK[:, index]) >= LEAST_FOUND_SKEW
+        ):
+            kept.append(index)
+    return [splits[index] for index in kept], effects_KD[kept]
+
+
 class _Term(NamedTuple):
     fit: float
     is_plain: bool
 
 
-def _best_term(sample: Sample, effect_D: Tensor, has_useful_names: bool) -> _Term | None:
-    """The term that best fits either side of an effect.
-
-    None if the terms say that the effect is a class itself, or a kind of one, as a finch is a bird.
-    """
+def _best_terms(sample: Sample, effects_KD: Tensor, has_useful_names: bool) -> list[_Term | None]:
+    """The term that best fits either side of each effect, or None if the effect is a class."""
     if (vocabulary := sample.inputs.vocabulary) is None:
-        return _Term(0.0, False)
-    fit_V = naming.fits(vocabulary, torch.stack([effect_D, -effect_D])).amax(0)
-    if (names := sample.names) is not None:
+        return [_Term(0.0, False)] * len(effects_KD)
+    fit_KV = naming.fits(vocabulary, torch.cat([effects_KD, -effects_KD]))
+    terms = list[_Term | None]()
+    for fit_V in fit_KV.view(2, len(effects_KD), len(vocabulary.terms)).amax(0):
         best = fit_V.topk(_KIN_TERMS).indices
-        is_kin = (
-            names.kinship_CV[:, best].amax(0).mean() > _KIN and not vocabulary.is_plain_V[best[0]]
-        )
-        if is_kin or names.contrast_CV[:, best[0]].max() > _CLASS_WORD:
-            return None
-    is_plain = bool(vocabulary.is_plain_V[fit_V.argmax()])
-    if not has_useful_names:  # Nothing then rules out that another word describes the class itself.
-        fit_V = fit_V[vocabulary.is_plain_V]
-    return _Term(float(fit_V.max()), is_plain)
+        is_plain = bool(vocabulary.is_plain_V[best[0]])
+        if sample.names and _describe_a_class(sample.names, best, is_plain):
+            terms.append(None)
+        elif has_useful_names:
+            terms.append(_Term(float(fit_V.max()), is_plain))
+        else:  # Nothing then rules out that any other word describes the class itself.
+            terms.append(_Term(float(fit_V[vocabulary.is_plain_V].max()), is_plain))
+    return terms
+
+
+def _describe_a_class(names: NameLikeness, terms: Tensor, is_plain: bool) -> bool:
+    """Whether these terms, best first, mean a class or a kind of one, as a finch is a bird."""
+    is_kin = not is_plain and names.kinship_CV[:, terms].amax(0).mean() > _KIN
+    return bool(is_kin or names.contrast_CV[:, terms[0]].max() > _CLASS_WORD)
 
 
 def _attribute(sample: Sample, candidate: _Candidate, measured: Sequence[_Candidate]) -> Attribute:
-    """A measured property that shows the same split names it, unless a plain term fits well."""
+    """A measured property that shows the same split names it, unless a plain term fits."""
     y_N, codes_N = sample.crossfit.y_N, candidate.split.values_N
     name = naming.name_in_words(sample, codes_N)
     is_measured = any(
         other is candidate or sample.explained(candidate.codes_N, [other.codes_N]) > _SAME
         for other in measured
     )
-    if is_measured and not name.is_plain:
+    if is_measured:
         assert sample.inputs.properties_NP is not None
-        name = naming.name_by_property(sample.inputs.properties_NP[sample.rows], y_N, codes_N)
+        by_property = naming.name_by_property(
+            sample.inputs.properties_NP[sample.rows], y_N, codes_N
+        )
+        name = name._replace(words=name.words + by_property.words) if name.is_plain else by_property
     if candidate.status == "weak" and not name.is_plain:  # A rare word fits by chance too often.
         name = naming.UNNAMED
     return Attribute(

@@ -4,7 +4,8 @@ Shape suffixes: N images, C classes.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -14,8 +15,8 @@ from torch import Tensor
 from runner.core.calibration import Calibration, calibrate
 from runner.core.classifier import Linear, combined, mean_by
 from runner.examine.attributes import Attribute, Inputs
-from runner.examine.crossfit import CrossFit, assign_folds
-from runner.examine.discovery import discover
+from runner.examine.crossfit import FOLDS, CrossFit, assign_folds
+from runner.examine.discovery import discover, without_overlaps
 from runner.examine.evidence import ENOUGH_EXCEPTIONS, Evidence
 from runner.examine.fix import Fit, fit_fix
 from runner.examine.plain import fit_plain
@@ -89,24 +90,38 @@ def cross_validate(inputs: Inputs, examination: Examination) -> tuple[Tensor, Te
     Returns:
         Each image's predicted class and its probabilities, and how many folds found a shortcut.
     """
-    plain = examination.plain
-    predicted_N, probabilities_NC, found = (
-        plain.logits_NC.argmax(1),
-        plain.calibration(plain.logits_NC),
-        0,
-    )
-    for fold in range(int(examination.fold_N.max()) + 1):
-        is_held_out_N = examination.fold_N == fold
+    given = [attribute for attribute in inputs.known if attribute.source == "given"]
+
+    def fix_without(is_held_out_N: Tensor) -> Model | None:
         y_N = inputs.y_N.masked_fill(is_held_out_N, -1)
         if len(y_N[y_N >= 0].unique()) < len(inputs.classes):
-            continue  # All of some class is in this fold, as when it has only one patient.
-        given = [attribute for attribute in inputs.known if attribute.source == "given"]
+            return None  # All of some class is in this fold, as when it has only one patient.
         search = _Search(dataclasses.replace(inputs, y_N=y_N, known=given))
-        if fix := search.attributes_and_fix()[1]:
-            model, found = search.model(fix), found + 1
+        fix = search.attributes_and_fix()[1]
+        return search.model(fix) if fix else None
+
+    plain = examination.plain
+    predicted_N, probabilities_NC = plain.logits_NC.argmax(1), plain.calibration(plain.logits_NC)
+    folds, found = [examination.fold_N == fold for fold in range(FOLDS)], 0
+    for is_held_out_N, model in zip(folds, _side_by_side(fix_without, folds), strict=True):
+        if model:
             predicted_N[is_held_out_N] = model.logits_NC[is_held_out_N].argmax(1)
             probabilities_NC[is_held_out_N] = model.calibration(model.logits_NC[is_held_out_N])
+            found += 1
     return predicted_N, probabilities_NC, found
+
+
+def _side_by_side(
+    fit: Callable[[Tensor], Model | None], folds: Sequence[Tensor]
+) -> Iterator[Model | None]:
+    """The folds share out torch's threads, since most of a search's steps are too small for two."""
+    threads = torch.get_num_threads()
+    workers = min(threads, len(folds))
+    try:
+        with ThreadPoolExecutor(workers, "", torch.set_num_threads, (threads // workers,)) as pool:
+            yield from pool.map(fit, folds)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def worst_group(logits_NC: Tensor, y_N: Tensor, attributes: Sequence[Tensor]) -> float:
@@ -169,7 +184,9 @@ class _Search:
         return _left_alone(tested) if attribute.source == "column" else tested
 
     def _fix(self, attributes: Sequence[Attribute]) -> Fit:
-        return fit_fix(self.crossfit, [a.codes_N[self.rows] for a in attributes], self._names_CD)
+        known = [a.codes_N[self.rows] for a in attributes if a.source != "proposed"]
+        found = [a.codes_N[self.rows] for a in attributes if a.source == "proposed"]
+        return fit_fix(self.crossfit, known + without_overlaps(found), self._names_CD)
 
     def _worst(self, fit: Fit, attributes: Sequence[Attribute]) -> float:
         return worst_group(

@@ -202,18 +202,20 @@ def _label_reliability(logits_NC: Tensor, y_N: Tensor, value_N: Tensor) -> Tenso
     for each value, and the label as that class but for one rate of errors, by maximum likelihood.
     """
     classes, values = logits_NC.shape[1], int(value_N.max()) + 1
-    counts_MC = torch.bincount(value_N * classes + y_N, minlength=values * classes)
+    counts_CM = torch.bincount(y_N * values + value_N, minlength=classes * values)
+    logits_CN = logits_NC.T.contiguous()  # A softmax along a short last axis is slow.
 
     def right_and_wrong(parameters: Tensor) -> tuple[Tensor, Tensor]:
-        scale, error_rate, prior_MC = parameters[0], parameters[1], parameters[2:].view(values, -1)
-        true_N = (scale * logits_NC + prior_MC[value_N]).softmax(1).gather(1, y_N[:, None])[:, 0]
+        scale, error_rate, prior_CM = parameters[0], parameters[1], parameters[2:].view(-1, values)
+        true_CN = (scale * logits_CN + prior_CM.index_select(1, value_N)).softmax(0)
+        true_N = true_CN.gather(0, y_N[None])[0]
         return true_N * (1 - error_rate), (1 - true_N) * error_rate / (classes - 1)
 
     def loss(parameters: Tensor) -> Tensor:
         right_N, wrong_N = right_and_wrong(parameters)
         return -(right_N + wrong_N).log().mean()
 
-    start = torch.cat([logits_NC.new_tensor([2.0, 0.01]), counts_MC.log1p()])
-    best = minimise(loss, start, [POSITIVE, (1e-4, 0.3)] + [FREE] * len(counts_MC), steps=25)
+    start = torch.cat([logits_NC.new_tensor([2.0, 0.01]), counts_CM.log1p()])
+    best = minimise(loss, start, [POSITIVE, (1e-4, 0.3)] + [FREE] * len(counts_CM), steps=25)
     right_N, wrong_N = right_and_wrong(best)
     return right_N / (right_N + wrong_N)

@@ -24,7 +24,6 @@ _PLAIN_BONUS = 0.07
 """Added to a plain term's cosine. The best of thousands of rare words gains that much by chance."""
 _LEAST_FIT, _NEAR_BEST = 0.24, 0.8
 """A term's cosine with its bonus must reach the first, and the second's share of the best."""
-_SURE_FIT = 0.26
 _LEAST_EFFECT = 1.2
 """In standard deviations of the term's score, on held-out images."""
 _LEAST_MATCH = 0.5
@@ -39,7 +38,7 @@ class Name(NamedTuple):
     values: list[str]
     words: list[str]
     is_plain: bool = False
-    """Whether a plain term fits it well, and is to be preferred to a measured property."""
+    """Whether its first word is a plain term, which is to be preferred to a measured property."""
 
 
 UNNAMED = Name("something that we can't name", ["group 1", "group 2"], [])
@@ -103,12 +102,12 @@ def name_in_words(sample: Sample, codes_N: Tensor) -> Name:
         is_shown_V &= sign * effect_V / noise_V > _LEAST_EFFECT
         fit_V = fits(vocabulary, sign * choosing_D).where(is_shown_V, -1)
         sides.append((float(fit_V.max()), best_terms(vocabulary, fit_V)))
-    (fit, better), (_, other) = sorted(sides, reverse=True)
+    (_, better), (_, other) = sorted(sides, reverse=True)
     if not better:
         return UNNAMED
     values = [words[0] if words else f"other than {better[0]}" for _, words in sides]
     words = [*better[:1], *other[:1], *better[1:], *other[1:]]
-    is_plain = fit > _SURE_FIT and bool(vocabulary.is_plain_V[vocabulary.terms.index(better[0])])
+    is_plain = bool(vocabulary.is_plain_V[vocabulary.terms.index(better[0])])
     return Name(" or ".join([*better[:1], *other[:1]]), values, words, is_plain)
 
 
