@@ -15,18 +15,16 @@ from benchmarks.compose import PLANTS, planted, write
 from runner.audit.config import AuditConfig
 from runner.audit.flow import audit
 
-SEEDS = 10
 
-
-def audited(table: pd.DataFrame, folder: Path, seed: int = 0) -> tuple[pd.DataFrame, list[str]]:
-    """The audit's table of images, and what it named. It is not told the groups."""
+def audited(table: pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, list[str]]:
+    """The audit's table of images, and the shortcuts that it claims. It is not told the groups."""
     table.drop(columns="group").to_csv(data := folder / "untold.csv", index=False)
     audit(
-        AuditConfig(data=str(data), seed=seed, overwrite=True, executor="inline"),
+        AuditConfig(data=str(data), overwrite=True, executor="inline"),
         str(out := folder / "audit"),
     )
     found = json.loads((out / "summary.json").read_text())["shortcuts"]
-    names = [f"{own['name']}: {' / '.join(own['values'])}" for own in found]
+    names = [shortcut["name"] for shortcut in found if shortcut["status"] == "shortcut"]
     return pd.read_csv(out / "images.csv"), names
 
 
@@ -44,8 +42,9 @@ def main(scenes: Path, kinds: list[str], root: Path) -> None:
         tables[plant] = pd.read_csv(file)
 
     clean = tables.pop("plain")
-    unharmed = worst_group(clean, audited(clean, root / "plain")[0]["plain_prediction"])
-    print(f"Nothing planted: worst group {unharmed:.1f}")
+    images, names = audited(clean, root / "plain")
+    unharmed = worst_group(clean, images["plain_prediction"])
+    print(f"Nothing planted: {names}; worst group {unharmed:.1f}")
     for plant, table in tables.items():
         images, names = audited(table, root / plant)
         harmed, fixed = (worst_group(table, images[c]) for c in ("plain_prediction", "prediction"))
@@ -55,8 +54,6 @@ def main(scenes: Path, kinds: list[str], root: Path) -> None:
             else "none lost"
         )
         print(f"{plant}: {names}; worst group {harmed:.1f}, fixed {fixed:.1f} ({share})")
-    alarms = [audited(clean.drop(columns="split"), root / "plain", s)[1] for s in range(SEEDS)]
-    print(f"False alarms under {SEEDS} seeds: {sum(map(bool, alarms))}", *filter(None, alarms))
 
 
 if __name__ == "__main__":

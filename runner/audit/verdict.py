@@ -68,8 +68,9 @@ def in_short(found: Findings) -> list[str]:
         lines.append(f"These also go with the class: {name_some(rest)}.")
     lines += [_plain_figures(found), *_recommendation(found), *_rare_classes(found)]
     if len(found.leaks):
+        pairs = "pairs" if len(found.leaks) > 1 else "pair"
         lines.append(
-            f"{len(found.leaks):,} pairs of near-duplicates lie on both sides of the test split, "
+            f"The test split divides {len(found.leaks):,} {pairs} of near-duplicates, "
             "which flatters the figures. tables/duplicates.csv lists them."
         )
     return lines + _against_theirs(found)

@@ -48,8 +48,8 @@ _KIN, _KIN_TERMS = 0.22, 6
 _HARM_FIRST = 10.0
 """Added to the weight of harm in choosing among shortcuts, so that a whole goes before a part."""
 _LATER_MARGIN, _WELL_NAMED = 2.0, 0.3
-"""After the first shortcut, the threshold falls by this margin for a split that a plain term fits
-this well. It rises by as much for one that other words fit."""
+"""After the first shortcut no false alarm is at stake, so the threshold falls by this margin for a
+split that a plain term fits this well."""
 
 MOST_FOUND = 4  # bounds the time
 
@@ -64,6 +64,9 @@ class _Candidate(NamedTuple):
     strength: float
     """How far its evidence is past what a shortcut needs."""
     harm: float
+    may_follow: bool = True
+    """Whether it may be taken after another shortcut. What then still clusters is most often a kind
+    of one class, unless a plain term names it, or no word does and it is mirrored."""
 
 
 def discover(sample: Sample, shortcuts: Sequence[Attribute]) -> list[Attribute]:
@@ -83,7 +86,7 @@ def discover(sample: Sample, shortcuts: Sequence[Attribute]) -> list[Attribute]:
             break
         best = _best(sample, candidates)
         candidates = [candidate for candidate in candidates if candidate is not best]
-        attribute = _attribute(sample, best, measured)
+        attribute = _attribute(sample, best, measured, sum(not other.words for other in found))
         if best.status == "weak" and earlier:
             break
         if not any(attribute.shares_a_name(other) for other in found):
@@ -135,6 +138,8 @@ def _is_new(sample: Sample, candidate: _Candidate, earlier: Sequence[Tensor]) ->
     """Whether the earlier attributes explain neither its groups nor its effect on the vectors."""
     if not earlier:
         return True
+    if not candidate.may_follow:
+        return False
     effects_MD = sample.crossfit.cross_products(sample.members(earlier))[-1]
     shared_D = candidate.effect_D @ torch.linalg.pinv(effects_MD, rtol=1e-3) @ effects_MD
     return max(float(shared_D.square().sum()), sample.explained(candidate.codes_N, earlier)) < _SAME
@@ -193,21 +198,16 @@ def _searched(sample: Sample, directions_KD: Tensor, earlier: Sequence[Tensor]) 
             continue
         status, strength = evidence.judge(split, signs, has_words=inputs.vocabulary is not None)
         is_plain = term.is_plain and term.fit > _WELL_NAMED
-        if earlier and status != "harmless":
-            # No false alarm is at stake any more, so what a plain term names needs less evidence.
-            # Anything else may be a kind of one class, unless it is the same on both sides.
-            if not is_plain and signs.mirroring < MIRRORED:
-                continue
-            if is_plain:
-                strength += _LATER_MARGIN
-            elif term.fit > _WELL_NAMED:
-                strength -= _LATER_MARGIN
-            status = "shortcut" if strength > 0 else "weak"
+        if earlier and is_plain and status == "weak" and strength > -_LATER_MARGIN:
+            status = "shortcut"
+        may_follow = is_plain or (signs.mirroring > MIRRORED and term.fit <= _WELL_NAMED)
         if status != "harmless":
             shifts_M1 = effects_MD @ split.detector.weight.T
             ratios_N1 = split.detector(inputs.x_ND) - members_NM @ shifts_M1
             codes_N = (sample.log_odds(split, ratios_N1) > 0).long()
-            candidates.append(_Candidate(split, codes_N, effect_D, status, strength, signs.harm))
+            candidates.append(
+                _Candidate(split, codes_N, effect_D, status, strength, signs.harm, may_follow)
+            )
     return candidates
 
 
@@ -258,7 +258,9 @@ def _describe_a_class(names: NameLikeness, terms: Tensor, is_plain: bool) -> boo
     return bool(is_kin or names.contrast_CV[:, terms[0]].max() > _CLASS_WORD)
 
 
-def _attribute(sample: Sample, candidate: _Candidate, measured: Sequence[_Candidate]) -> Attribute:
+def _attribute(
+    sample: Sample, candidate: _Candidate, measured: Sequence[_Candidate], unnamed_before: int
+) -> Attribute:
     """A measured property that shows the same split names it, unless a plain term fits."""
     y_N, codes_N = sample.crossfit.y_N, candidate.split.values_N
     name = naming.name_in_words(sample, codes_N)
@@ -271,9 +273,13 @@ def _attribute(sample: Sample, candidate: _Candidate, measured: Sequence[_Candid
         by_property = naming.name_by_property(
             sample.inputs.properties_NP[sample.rows], y_N, codes_N
         )
-        name = name._replace(words=name.words + by_property.words) if name.is_plain else by_property
-    if candidate.status == "weak" and not name.is_plain:  # A rare word fits by chance too often.
-        name = naming.UNNAMED
+        if name and name.is_plain:
+            name = name._replace(words=name.words + by_property.words)
+        else:
+            name = by_property
+    # Where the evidence is weak, a rare word fits by chance too often.
+    if name is None or (candidate.status == "weak" and not name.is_plain):
+        name = naming.unnamed(unnamed_before)
     return Attribute(
         name.name,
         name.values,

@@ -41,7 +41,10 @@ class Name(NamedTuple):
     """Whether its first word is a plain term, which is to be preferred to a measured property."""
 
 
-UNNAMED = Name("something that we can't name", ["group 1", "group 2"], [])
+def unnamed(earlier: int) -> Name:
+    """For an attribute that no words describe, after this many others like it."""
+    name = "something else that we can't name" if earlier else "something that we can't name"
+    return Name(name, [f"group {2 * earlier + 1}", f"group {2 * earlier + 2}"], [])
 
 
 def fits(vocabulary: Vocabulary, directions: Tensor) -> Tensor:
@@ -76,11 +79,11 @@ def best_terms(vocabulary: Vocabulary, fit_V: Tensor) -> list[str]:
     return list(dict.fromkeys(vocabulary.terms[index] for index in chosen))
 
 
-def name_in_words(sample: Sample, codes_N: Tensor) -> Name:
-    """The name of a two-valued attribute, and of each value."""
+def name_in_words(sample: Sample, codes_N: Tensor) -> Name | None:
+    """The name of a two-valued attribute and of each value, if some words fit."""
     crossfit, vocabulary = sample.crossfit, sample.inputs.vocabulary
     if vocabulary is None:
-        return UNNAMED
+        return None
     # Terms are ranked on three folds, and must then tell the groups apart on the other two.
     is_choosing_N = crossfit.fold_N < (FOLDS + 1) // 2
     unusual_N1 = crossfit.within_class(codes_N[:, None].float())
@@ -104,7 +107,7 @@ def name_in_words(sample: Sample, codes_N: Tensor) -> Name:
         sides.append((float(fit_V.max()), best_terms(vocabulary, fit_V)))
     (_, better), (_, other) = sorted(sides, reverse=True)
     if not better:
-        return UNNAMED
+        return None
     values = [words[0] if words else f"other than {better[0]}" for _, words in sides]
     words = [*better[:1], *other[:1], *better[1:], *other[1:]]
     is_plain = bool(vocabulary.is_plain_V[vocabulary.terms.index(better[0])])
