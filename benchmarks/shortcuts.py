@@ -17,14 +17,14 @@ from runner.audit.flow import audit
 
 
 def audited(table: pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, list[str]]:
-    """The audit's table of images, and the shortcuts that it claims. It is not told the groups."""
+    """The audit's table of images, and what it found. It is not told the groups."""
     table.drop(columns="group").to_csv(data := folder / "untold.csv", index=False)
     audit(
         AuditConfig(data=str(data), overwrite=True, executor="inline"),
         str(out := folder / "audit"),
     )
     found = json.loads((out / "summary.json").read_text())["shortcuts"]
-    names = [shortcut["name"] for shortcut in found if shortcut["status"] == "shortcut"]
+    names = [f"{shortcut['name']} ({shortcut['status']})" for shortcut in found]
     return pd.read_csv(out / "images.csv"), names
 
 

@@ -101,7 +101,7 @@ def scored(tasks: Tasks, name: str, mode: str) -> dict[str, Any]:
         row[f"{classifier} mean"] = 100 * accuracies.mean()
 
     summary = json.loads((out / "summary.json").read_text())
-    first = next(iter(summary["shortcuts"]), {"name": "", "words": []})
+    first = summary["shortcuts"][0] if summary["shortcuts"] else {"name": "", "words": []}
     said = words_of(" ".join([first["name"], *first["words"]]))
     is_named = any(words_of(right) <= said for right in about["names"])
     return row | {"named": is_named, "verdict": summary["verdict"], "first": first["name"]}

@@ -166,7 +166,9 @@ def _measured(sample: Sample) -> list[_Candidate]:
     candidates, crossfit = [], sample.crossfit
     for split in property_splits(properties_NP[sample.rows], crossfit.y_N, crossfit.fold_N):
         status, _, harm = sample.evidence.test(split.values_N)
-        if status == "no_exceptions" or (status == "shortcut" and harm >= _LEAST_HARM):
+        if status == "shortcut" and harm < _LEAST_HARM:
+            status = "weak"
+        if status in ("shortcut", "weak", "no_exceptions"):
             codes_N = (sample.log_odds(split, split.detector(properties_NP)) > 0).long()
             effect_D = F.normalize(
                 crossfit.cross_products(split.values_N[:, None].float())[-1, 0], dim=0

@@ -166,8 +166,8 @@ def _stack(
 
     An error is read off a Gaussian fitted to the group's margins, which a handful of exceptions
     pins down far better than a count of mistakes. Each group's margin is lowered by one standard
-    error, since a small group's is partly luck. A group with next to no images counts for less,
-    since it may not exist at all.
+    error, since a small group's is partly luck. Among more than two values, such as several
+    clinics, a group with next to no images counts for less, since it may not exist at all.
     """
     classes, heads = scores_NCH.shape[1:]
     scale_H = (scores_NCH - mean_by(y_N, scores_NCH)[y_N]).square().mean((0, 1)).sqrt() + 1e-9
@@ -175,7 +175,9 @@ def _stack(
     margins = _margins((scores_NCH - halfway_CH) / scale_H, y_N, value_N, weights_N)
     means_GRH, covariances_GRHH, pooled_HH = (tensor.double() for tensor in margins[3:])
     luck_G1 = (margins.sizes_G[:, None] + 3).rsqrt()
-    trust_G = ((margins.sizes_G + 1) / (margins.sizes_G + 3)).log()
+    trust_G = torch.zeros_like(margins.sizes_G)
+    if value_N.max() > 1:
+        trust_G = ((margins.sizes_G + 1) / (margins.sizes_G + 3)).log()
 
     def loss(parameters: Tensor) -> Tensor:
         mix_H, bias_C = parameters.split([heads, classes])

@@ -24,8 +24,9 @@ _PLAIN_BONUS = 0.07
 """Added to a plain term's cosine. The best of thousands of rare words gains that much by chance."""
 _LEAST_FIT, _NEAR_BEST = 0.24, 0.8
 """A term's cosine with its bonus must reach the first, and the second's share of the best."""
-_LEAST_EFFECT = 1.2
-"""In standard deviations of the term's score, on held-out images."""
+_LEAST_EFFECT, _CLEAR_EFFECT = 1.2, 3.5
+"""In standard deviations of the term's score, on held-out images. Past the second, a plain term's
+bonus counts twice."""
 _LEAST_MATCH = 0.5
 """How much better than the average term it must match the images, in standard deviations."""
 _PEOPLE = 0.25
@@ -102,8 +103,10 @@ def name_in_words(sample: Sample, codes_N: Tensor) -> Name | None:
     sides = []
     for value, sign in enumerate((-1, 1)):
         is_shown_V = allowed_terms(vocabulary, crossfit.x_ND[codes_N == value], is_of_people)
-        is_shown_V &= sign * effect_V / noise_V > _LEAST_EFFECT
-        fit_V = fits(vocabulary, sign * choosing_D).where(is_shown_V, -1)
+        separation_V = sign * effect_V / noise_V
+        is_clear_V = vocabulary.is_plain_V & (separation_V > _CLEAR_EFFECT)
+        fit_V = fits(vocabulary, sign * choosing_D) + _PLAIN_BONUS * is_clear_V
+        fit_V = fit_V.where(is_shown_V & (separation_V > _LEAST_EFFECT), -1)
         sides.append((float(fit_V.max()), best_terms(vocabulary, fit_V)))
     (_, better), (_, other) = sorted(sides, reverse=True)
     if not better:
