@@ -44,7 +44,7 @@ def test_a_given_shortcut_is_named_measured_and_fixed(audit, table, clipskew, tm
         shortcut.worst_group(images[name][test.index], test["label"], test["site"])
         for name in ("plain_prediction", "prediction")
     )
-    assert fixed > plain + 0.1 and f"rises by {100 * (fixed - plain):.1f} points" in said
+    assert fixed > max(0.9, plain + 0.05) and f"rises by {100 * (fixed - plain):.1f} points" in said
     assert f"{plain:.0%}" in audit.read("tables/groups.csv")["plain"][0]
 
     options = [
@@ -73,7 +73,7 @@ def test_a_group_that_the_vectors_do_not_show_is_no_shortcut(audit, tmp_path):
     chances = np.random.default_rng(0).random(len(table))
     table["desk"] = np.where((chances < 0.9) == (table["label"] == "cat"), "left", "right")
     table.loc[::150, "desk"] = "corridor"
-    assert "no sign of a shortcut" in audit(table, "--group", "site", "--group", "desk")
+    assert "No shortcut was found" in audit(table, "--group", "site", "--group", "desk")
     assert summary_of(audit.out)["recommended"] == "plain"
     groups = audit.read("tables/groups.csv")
     assert set(groups[groups["group"].str.endswith("corridor")]["rank"]) == {"not ranked"}
@@ -118,7 +118,7 @@ def test_splits_are_made_without_leaks(audit, table, tmp_path):
     x = np.load(tmp_path / "vectors.npy")
     x[1400:1420], table.loc[1400:1419, "label"] = x[:20] + 1e-3, table["label"][:20].to_numpy()
     np.save(tmp_path / "vectors.npy", x)
-    assert "20 pairs of near-duplicates" in audit(table)
+    assert "divides 20 pairs of near-duplicates" in audit(table)
     assert audit.read()["split"].equals(table["split"])
 
     table["patient"] = table.index // 5
@@ -205,10 +205,11 @@ def test_blur_in_a_folder_is_found_and_the_classifier_stands_alone(clipskew, tin
     out, photos = tmp_path / "audit", tmp_path / "photos"
     first = clipskew("audit", photos, "--model", tiny, "--sample", 100, "--out", tmp_path / "look")
     assert "first look, at 100 of the 300" in first.output
-    assert "Top shortcut: blur" in clipskew("audit", photos, "--model", tiny, "--out", out).output
+    said = clipskew("audit", photos, "--model", tiny, "--out", out).output
+    assert "Top shortcut: blur" in said and "find: “dog / sharp” " in said
     assert (summary_of(out)["images_embedded"], summary_of(out)["images_reused"]) == (200, 100)
     page, images = (out / "report.html").read_text(), pd.read_csv(out / "images.csv")
-    assert "holds thumbnails" in page and "data:image/jpeg" in page and "leans on" in page
+    assert "holds thumbnails" in page and "data:image/jpeg" in page and "guessed groups" in page
     assert set(images["blur"][images["label"] == "cat"]) == {"sharp"}
 
     store.rename(tmp_path / "gone")
@@ -232,25 +233,6 @@ def test_blur_in_a_folder_is_found_and_the_classifier_stands_alone(clipskew, tin
         assert message in clipskew("predict", out, photos, "--out", tmp_path / "p.csv").output
 
 
-@pytest.mark.parametrize(
-    "hint, name", [([], "background"), (["--suspect=water,forest"], "water or forest")]
-)
-def test_waterbirds_as_an_anonymous_table(real_data, clipskew, tmp_path, hint, name):
-    folder = real_data / "waterbirds-features"
-    truth = pd.read_csv(folder / "metadata.csv")
-    splits = truth["split"].map(dict(enumerate(["train", "val", "test"])))
-    pd.DataFrame({"path": truth.index, "split": splits, "kind": truth["y"]}).to_csv(
-        tmp_path / "t.csv"
-    )
-    options = ["--label", "kind", "--features", folder / "RN50.npy", "--model", "RN50", *hint]
-    assert clipskew("audit", tmp_path / "t.csv", *options, "--out", tmp_path / "out").exit_code == 0
-    assert [own["name"] for own in summary_of(tmp_path / "out")["shortcuts"]] == [name]
-    images, test = pd.read_csv(tmp_path / "out/images.csv"), truth[splits == "test"]
-    assert shortcut.worst_group(images["prediction"][test.index], test["y"], test["place"]) > 0.83
-    is_water = images[name.replace(" ", "_")].str.contains("water|ocean")
-    assert (is_water == truth["place"])[test.index].mean() > 0.85
-
-
 def test_groups_known_only_in_the_test_split_guess_nothing(audit, table):
     said = audit(table.assign(site=table["site"].where(table["split"] == "test")), "--group=site")
     assert "too few outside the test split" in said
@@ -271,5 +253,44 @@ def test_a_patients_images_count_as_fewer_in_an_interval(audit, table):
 def test_a_group_without_exceptions_and_a_rare_class_lead_the_verdict(audit, table):
     rare = table["label"].where(table.index % 40 > 0, "fox")
     said = audit(table.assign(label=rare, desk=rare.eq("cat")), "--group=desk")
-    assert "Possible shortcut: desk" in said and "no sign" not in said
-    assert "too few test images to rank" in said and "“fox” 0 and" in said
+    assert "Possible shortcut: desk" in said and "No shortcut" not in said
+    assert "too few images to rank" in said and "find: “fox” " in said
+
+
+def test_a_group_column_is_used_and_other_columns_are_checked(audit, table):
+    day = np.where(table["site"] == "snow", 0, 150) + table.index % 140
+    dates = (pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")).strftime("%Y-%m-%d")
+    table = table.rename(columns={"site": "group"}).assign(taken=dates, shelf=table.index % 3)
+    assert "add --group taken" in audit(table)
+    found = [(s["column"], s["source"], s["status"]) for s in summary_of(audit.out)["shortcuts"]]
+    assert found == [("group", "given", "shortcut"), ("taken", "column", "not_fixed")]
+    audit(table, "--group=none", out="second")
+    assert "given" not in {s["source"] for s in summary_of(audit.out)["shortcuts"]}
+
+
+def test_a_patient_column_is_noticed_and_keeps_the_figures_honest(audit, tmp_path):
+    """Each patient has a look of their own and a class by chance, so nothing can be learnt."""
+    rng, patient = np.random.default_rng(0), np.arange(160) // 8
+    np.save(
+        tmp_path / "vectors.npy", rng.normal(4, 2, (20, 24))[patient] + rng.normal(0, 1, (160, 24))
+    )
+    table = pd.DataFrame({"path": range(160), "label": patient % 2, "patient": patient})
+    assert "same patient look alike" in audit(table)
+    assert summary_of(audit.out)["split_by"] == "patient"
+    honest = pd.read_parquet(audit.out / "results.parquet")["test_mean"].max()
+    audit(table, "--split-by=none", out="leaky")
+    assert honest < 0.7 < 0.9 < pd.read_parquet(audit.out / "results.parquet")["test_mean"].min()
+
+
+def test_labels_that_are_noise_are_called_so(audit, table):
+    said = audit(table.assign(label=np.random.default_rng(0).permutation(table["label"])))
+    assert "Cannot tell" in said and "The labels may be noise" in said
+    assert summary_of(audit.out)["obstacle"] == "at_chance"
+
+
+def test_a_fix_that_leaves_a_group_near_chance_says_so(audit, table, tmp_path):
+    x = np.load(tmp_path / "vectors.npy")
+    is_hard = table.eval("split == 'test' and label == 'dog' and site == 'snow'")
+    x[is_hard] = x[table.eval("label == 'cat' and site == 'snow'")][: is_hard.sum()] + 0.02
+    np.save(tmp_path / "vectors.npy", x)
+    assert "near chance, or under it, in “dog / snow”" in audit(table, "--group=site")

@@ -29,7 +29,7 @@ def test_an_audits_intervals_cover_the_truth(images_a_patient):
     unit = np.repeat(np.arange(600), images_a_patient)
     truths = np.array([[0.97, 0.7, 0.4, 0.95], [0.92, 0.9, 0.65, 0.9]])
     averages, worst = truths @ shares, truths.min(1)
-    for _ in range(1000):
+    for _ in range(2000):
         group, patients_luck = rng.choice(4, 600, p=shares)[unit], rng.random(600)[unit]
         measures = measures_of(y := group // 2, group % 2, unit)
         luck = np.where(rng.random((2, len(y))) < 0.7, patients_luck, rng.random((2, len(y))))
@@ -42,8 +42,9 @@ def test_an_audits_intervals_cover_the_truth(images_a_patient):
             (measures.worst_change(before, after), worst[1] - worst[0]),
         ]
         covered.append([rate.low <= truth <= rate.high for rate, truth in figures])
-    print(np.mean(covered, axis=0))
-    assert 0.93 <= np.mean(covered, axis=0).min() <= np.mean(covered, axis=0).max() <= 0.97
+    *others, worst_change = np.mean(covered, axis=0)
+    assert others == pytest.approx([0.95] * 4, abs=0.02)
+    assert 0.93 < worst_change < 0.975  # It allows for any group that could be the worst.
 
 
 def test_copies_of_an_image_do_not_narrow_a_change():

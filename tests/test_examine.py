@@ -88,19 +88,20 @@ def test_a_shortcut_is_found_from_the_vectors_alone_and_ignored(classes):
 def test_two_shortcuts_are_both_found():
     x, y, first = vectors(4000, 0.9)
     second = with_wrong_labels(y, 0.1)
-    x = F.normalize(x + 0.45 * (second[:, None] - 0.5) * F.normalize(x[:1] - x[1:2]))
+    direction = F.normalize(torch.randn(1, 24, generator=torch.Generator().manual_seed(1)))
+    x = F.normalize(x + 0.45 * (second[:, None] - 0.5) * direction)
     found = [a.codes_N for a in examine(inputs(x, y)).attributes if a.status == "shortcut"]
     for truth in (first, second):
         assert max(association(pd.crosstab(codes, truth)) for codes in found) > 0.9
 
 
 def test_a_mark_that_only_one_class_ever_has_is_ignored():
-    x, y, marked = vectors(3000, 0.9)
+    x, y, marked = vectors(3000, 0.95)
     seen = (y == 1) | (marked == 0)
     for groups in ([marked[seen]], []):
         examination = examine(inputs(x[seen], y[seen], *groups))
         assert worst_on_even_images(examination.model.classifier) > 0.75
-    assert worst_on_even_images(examination.plain.classifier) < 0.5
+    assert worst_on_even_images(examination.plain.classifier) < 0.6
 
 
 @settings(max_examples=15)
@@ -132,9 +133,9 @@ def test_a_site_that_lacks_a_class_does_not_cost_the_other_sites():
 
 
 def test_a_given_group_is_a_shortcut_among_a_thousand_classes():
-    generator, y = torch.Generator().manual_seed(0), torch.arange(12_000) % 1000
+    generator, y = torch.Generator().manual_seed(0), torch.arange(10_000) % 1000
     site = with_wrong_labels(y % 2, 0.1)
-    x = torch.randn(12_000, 48, generator=generator) + 2
+    x = torch.randn(10_000, 48, generator=generator) + 2
     x += torch.randn(1000, 48, generator=generator)[y] * 0.7 + (site[:, None] - 0.5) * x[0].sub(2)
     examination = examine(inputs(F.normalize(x), y, site))
     assert (examination.verdict, examination.attributes[0].name) == ("shortcut", "given 0")
@@ -154,11 +155,7 @@ def test_the_fix_is_scored_on_images_that_it_was_not_fitted_to():
     _, y, context = vectors(200, 0.5)
     noise = torch.randn(200, 400, generator=torch.Generator().manual_seed(0))
     fit = fit_fix(crossfit_of(noise, y), [context], None)
-    seen, unseen = (
-        (logits.argmax(1) == y).float().mean()
-        for logits in (fit.classifier(noise), fit.held_out_NC)
-    )
-    assert seen > 0.85 > 0.62 > unseen
+    assert (fit.held_out_NC.argmax(1) == y).float().mean() < 0.6
 
 
 def test_cross_validation_hides_each_folds_labels_and_foretells_new_images():

@@ -1,5 +1,7 @@
 """An audit's findings in sentences."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from runner.audit.files import WEIGHTS, columns_of
@@ -166,6 +168,13 @@ def _recommendation(found: Findings) -> list[str]:
             f"The worst group's accuracy {_moves(measures.worst_change(before, after))}, to "
             f"{percent(measures.worst(after))} in “{ranked[0].name}”."
         )
+    small = [
+        group
+        for group in measures.groups
+        if group.attribute is found.shortcuts[0] and 0 < len(group.rows) < FEWEST_RANKED
+    ]
+    if small:
+        sentences.append(f"Some groups are too small to rank. {_counts(found, small)}")
     sentences.append(f"Average accuracy {_moves(measures.change(before, after))}.")
     if (usual := _on_training_mixture(found)) is not None:
         sentences.append(
@@ -206,24 +215,24 @@ def _cautions(found: Findings) -> list[str]:
     return cautions
 
 
+def _counts(found: Findings, groups: Sequence[Group]) -> str:
+    """How many images of each group the two classifiers get right, from the saved one's worst."""
+    right, named = found.measures.right, []
+    before, after = found.outputs[PLAIN], found.outputs[found.recommended]
+    for group in sorted(groups, key=lambda group: right(after, group.rows).mean()):
+        plain, saved = (right(outputs, group.rows).sum() for outputs in (before, after))
+        named.append(f"“{group.name}” {plain} and {saved} of {len(group.rows)}")
+    return f"The plain and the saved classifier find: {name_some(named, '; ')}."
+
+
 def _rare_classes(found: Findings) -> list[str]:
     measures, lines = found.measures, []
     if absent := [group.name for group in measures.classes if not len(group.rows)]:
         lines.append(
             f"These classes have no test images, and have no figures: {name_some(absent)}."
         )
-    before, after = found.outputs[PLAIN], found.outputs[found.recommended]
-    rare = [group for group in measures.classes if len(group.rows) and not group.is_ranked]
-    rare.sort(key=lambda group: measures.right(after, group.rows).mean())
-    named = []
-    for group in rare:
-        plain, saved = (measures.right(outputs, group.rows).sum() for outputs in (before, after))
-        named.append(f"“{group.name}” {plain} and {saved} of {len(group.rows)}")
-    if named:
-        lines.append(
-            "Some classes have too few images to rank. The plain and the saved classifier find: "
-            f"{name_some(named, '; ')}."
-        )
+    if rare := [group for group in measures.classes if len(group.rows) and not group.is_ranked]:
+        lines.append(f"Some classes have too few images to rank. {_counts(found, rare)}")
     if found.examination.model.calibration.offset.any():
         lines.append(RARE_CLASSES)
     return lines

@@ -27,6 +27,8 @@ _LEAST_FIT, _NEAR_BEST = 0.24, 0.8
 _LEAST_EFFECT, _CLEAR_EFFECT = 1.2, 3.5
 """In standard deviations of the term's score, on held-out images. Past the second, a plain term's
 bonus counts twice."""
+_BEYOND_CHANCE = 2.5
+"""In standard deviations of the cosine between unrelated directions, which narrow vectors raise."""
 _LEAST_MATCH = 0.5
 """How much better than the average term it must match the images, in standard deviations."""
 _PEOPLE = 0.25
@@ -106,6 +108,8 @@ def name_in_words(sample: Sample, codes_N: Tensor) -> Name | None:
         separation_V = sign * effect_V / noise_V
         is_clear_V = vocabulary.is_plain_V & (separation_V > _CLEAR_EFFECT)
         fit_V = fits(vocabulary, sign * choosing_D) + _PLAIN_BONUS * is_clear_V
+        cosine_V = vocabulary.directions_VD @ F.normalize(sign * choosing_D, dim=0)
+        is_shown_V &= cosine_V > _BEYOND_CHANCE / len(choosing_D) ** 0.5
         fit_V = fit_V.where(is_shown_V & (separation_V > _LEAST_EFFECT), -1)
         sides.append((float(fit_V.max()), best_terms(vocabulary, fit_V)))
     (_, better), (_, other) = sorted(sides, reverse=True)
