@@ -129,10 +129,12 @@ def name_by_property(properties_NP: Tensor, y_N: Tensor, codes_N: Tensor) -> Nam
     effect_P = unusual_N @ properties_NP / unusual_N.square().sum()
     typical_2P = mean_by(codes_N, properties_NP)
     clearness_P = effect_P.abs() / (properties_NP - typical_2P[codes_N]).std(0).clamp(min=1e-3)
-    kind = max(
-        properties.PROPERTIES,
-        key=lambda name: float(clearness_P[properties.PROPERTIES[name]].max()),
-    )
+    clearness = {
+        name: float(clearness_P[columns].max()) for name, columns in properties.PROPERTIES.items()
+    }
+    # Resizing blurs a picture, and blurring dulls its colours, but not the other way round.
+    causes = [name for name in ("size", "blur") if clearness[name] > _CLEAR_EFFECT]
+    kind = causes[0] if causes else max(clearness, key=lambda name: clearness[name])
     columns = properties.PROPERTIES[kind]
     shifts_2P = torch.stack([-effect_P, effect_P])
     name, values = properties.describe(
