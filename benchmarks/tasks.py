@@ -101,10 +101,11 @@ def scored(tasks: Tasks, name: str, mode: str) -> dict[str, Any]:
         row[f"{classifier} mean"] = 100 * accuracies.mean()
 
     summary = json.loads((out / "summary.json").read_text())
-    first = summary["shortcuts"][0] if summary["shortcuts"] else {"name": "", "words": []}
-    said = words_of(" ".join([first["name"], *first["words"]]))
+    first = summary["shortcuts"][:1]
+    name_said = " ".join(shortcut["name"] for shortcut in first)
+    said = words_of(" ".join([name_said, *(word for s in first for word in s["words"])]))
     is_named = any(words_of(right) <= said for right in about["names"])
-    return row | {"named": is_named, "verdict": summary["verdict"], "first": first["name"]}
+    return row | {"named": is_named, "verdict": summary["verdict"], "first": name_said}
 
 
 def words_of(text: str) -> set[str]:

@@ -254,7 +254,7 @@ def test_a_group_without_exceptions_and_a_rare_class_lead_the_verdict(audit, tab
     rare = table["label"].where(table.index % 40 > 0, "fox")
     said = audit(table.assign(label=rare, desk=rare.eq("cat")), "--group=desk")
     assert "Possible shortcut: desk" in said and "No shortcut" not in said
-    assert "too few images to rank" in said and "find: “fox” " in said
+    assert "too few images to rank" in said and ": “fox” " in said
 
 
 def test_a_group_column_is_used_and_other_columns_are_checked(audit, table):
@@ -294,3 +294,35 @@ def test_a_fix_that_leaves_a_group_near_chance_says_so(audit, table, tmp_path):
     x[is_hard] = x[table.eval("label == 'cat' and site == 'snow'")][: is_hard.sum()] + 0.02
     np.save(tmp_path / "vectors.npy", x)
     assert "near chance, or under it, in “dog / snow”" in audit(table, "--group=site")
+
+
+def test_copies_of_the_class_are_no_shortcut_but_a_site_that_equals_it_is(audit, tmp_path):
+    table = shortcut.write(tmp_path, skew=0.5)
+    is_dog = table["label"] == "dog"
+    table = table.assign(
+        label_id=1 * is_dog, old_model=table["label"].mask(table.index % 9 == 0, "dog")
+    )
+    assert "No shortcut was found" in audit(table)
+    audit.read().drop(columns="split_source").to_csv(tmp_path / "theirs.csv", index=False)
+    assert "No shortcut was found" in audit(pd.read_csv(tmp_path / "theirs.csv"), out="again")
+    assert "Shortcut suspected: clinic" in audit(table.assign(clinic=1 * is_dog), out="clinic")
+
+
+def test_failing_on_the_test_split_is_no_all_clear(audit, tmp_path):
+    table = shortcut.write(tmp_path, skew=1).drop(columns="site")
+    is_wrong = (table["split"] != "test") & (table.index % 25 == 0)
+    audit(
+        table.assign(
+            label=table["label"].mask(is_wrong, table["label"].map({"cat": "dog", "dog": "cat"}))
+        )
+    )
+    assert summary_of(audit.out)["obstacle"] == "unlike_test"
+
+
+def test_a_class_with_one_patient_gets_no_figure(audit, table):
+    is_fox = table.index < 30
+    table = table.assign(
+        label=table["label"].mask(is_fox, "fox"), who=(table.index // 5).where(~is_fox, 0)
+    )
+    said = audit(table.drop(columns="split"), "--split-by=who", "--group=site")
+    assert "none can be held out: fox" in said and "worst group, “fox" not in said

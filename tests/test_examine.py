@@ -169,3 +169,34 @@ def test_cross_validation_hides_each_folds_labels_and_foretells_new_images():
     first = examination.fold_N == 0
     flipped = dataclasses.replace(given, y_N=y.where(~first, 1 - y))
     assert torch.equal(cross_validate(flipped, examination)[1][first], probabilities[first])
+
+
+@pytest.mark.parametrize("width, signal, shortcut", [(64, 6, 7), (512, 6, 14)])
+def test_thirty_classes_with_a_site_each_break_neither_classifier(width, signal, shortcut):
+    settings = {"classes": 30, "width": width, "signal": signal, "shortcut": shortcut}
+    x, y, site = vectors(900, 0.9, **settings)
+    examination = examine(inputs(x, y, site))
+
+    def accuracies(skew):
+        x, y, _ = vectors(2000, skew, seed=1, **settings)
+        models = examination.plain, examination.model
+        return [float((model.classifier(x).argmax(1) == y).float().mean()) for model in models]
+
+    usual, even = accuracies(0.9), accuracies(1 / 30)
+    assert min(usual) > 0.85 and even[1] > even[0] - 0.05
+
+
+def test_a_given_group_that_is_not_fixed_is_not_found_again():
+    x, truth, _ = vectors(2000, 0.5, shortcut=0, signal=6)
+    is_kept = (truth == 0) | (torch.arange(2000) % 8 == 0)
+    y = with_wrong_labels(truth, 0.03)[is_kept]
+    examination = examine(inputs(x[is_kept], y, truth[is_kept]))
+    assert [a.source for a in examination.attributes] == ["given"] and not examination.fixed
+
+
+def test_a_few_patients_are_no_reason_to_skip_a_given_group():
+    x, y, site = vectors(600, 0.9)
+    patients = {"unit_N": torch.arange(600) % 8}
+    assert examine(inputs(x, y, site, **patients)).verdict == "shortcut"
+    x, y, _ = vectors(600, 0.5, shortcut=0)
+    assert examine(inputs(x, y, **patients)).obstacle == "few_units"

@@ -1,5 +1,7 @@
 """The table's other columns: which might be a shortcut, and which marks a patient or a product."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import torch
@@ -13,6 +15,8 @@ _RANGES, _MOST_COLUMNS = 4, 60
 _FEWEST_UNITS, _LARGEST_UNIT = 10, 0.2
 """A column with fewer values, or with one that has this share of the images, leaves too little to
 split. It is more like a site than a patient."""
+_CLASS_COLUMN = re.compile(r"label|class|target|category|^y$")
+_FLAG = r"\d+|true|false|yes|no"  # which any column may share with the classes
 _ALIKE = 0.15
 """Images belong together if those that share a value have this mean cosine, once their classes'
 means are taken out. Unrelated ones have 0, and two photographs of one face about 0.5."""
@@ -27,9 +31,19 @@ def attribute_columns(labels: Labels) -> list[Column]:
             cells = _in_ranges(cells)
         codes, values = pd.factorize(cells, sort=True)
         most = min(MAX_VALUES, MAX_GROUPS // len(labels.classes), len(cells) // 10)
-        if 2 <= len(values) <= most and name != labels.unit_column:
+        if 2 <= len(values) <= most and not _restates_the_class(name, values, codes, labels):
             columns.append(Column(name, list(map(str, values)), codes, np.zeros(len(codes), bool)))
     return columns
+
+
+def _restates_the_class(name: str, values: pd.Index, codes: Codes, labels: Labels) -> bool:
+    """Whether a column holds some model's predictions, the classes' numbers, or their patients."""
+    are_class_names = set(values.str.casefold()) <= {text.casefold() for text in labels.classes}
+    if are_class_names and not values.str.fullmatch(_FLAG, case=False).all():
+        return True
+    is_within_classes = pd.Series(labels.y).groupby(codes).nunique().max() == 1
+    is_numbering = len(values) == len(labels.classes) and bool(_CLASS_COLUMN.search(name))
+    return is_within_classes and (is_numbering or name == labels.unit_column)
 
 
 def unit_column(labels: Labels, x_ND: Tensor) -> tuple[str, Codes] | None:

@@ -72,11 +72,8 @@ def image_table(found: Findings, their_columns: pd.DataFrame, predictions: str) 
 def sample_weights(found: Findings) -> pd.DataFrame:
     """Under which each class counts the same, and within it each group of the shortcuts."""
     labels = found.labels
-    rows = (
-        labels.in_split("train", "")
-        if labels.in_split("train", "").any()
-        else labels.in_split("val")
-    )
+    split = splits.completed(labels, found.examination.fold_N.numpy())
+    rows = split == "train"
     evened = [a for a in found.shown if a.status == "shortcut"] or [
         a for a in found.shown if a.source == "given"
     ]

@@ -23,13 +23,16 @@ from runner.core.duplicates import near_duplicates
 from runner.datasets import properties
 from runner.examine.attributes import Attribute, Inputs
 from runner.examine.crossfit import assign_folds
+from runner.examine.decision import Model
 from runner.examine.discovery import property_splits
-from runner.examine.examination import Examination, Model, cross_validate, examine
+from runner.examine.examination import Examination, cross_validate, examine
 from runner.examine.vocabulary import Vocabulary
+from runner.intervals import wilson
 
 PLAIN, FIXED = "plain", "blind"
 """The two classifiers, as the tables name them."""
 _FIRST_MEASURED, _FIRST_MEASURED_A_CLASS = 600, 10
+_LARGE_GAP = 0.15
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +78,11 @@ class Findings:
 
     @cached_property
     def is_scored(self) -> NDArray[np.bool_]:
-        """The user's test split, or without one every image, each in its own fold."""
-        return self.labels.in_split("test") | (not self.has_test_split)
+        """The user's test split. Without one, every image whose class is in several folds."""
+        if self.has_test_split:
+            return self.labels.in_split("test")
+        folds = pd.Series(self.examination.fold_N.numpy()).groupby(self.labels.y)
+        return np.asarray(folds.transform("nunique") > 1)
 
     @cached_property
     def measures(self) -> Measures:
@@ -133,13 +139,17 @@ def investigate(
         y_N,
         labels.classes,
         known,
-        [phrases_of(suspect) for suspect in config.suspect],
+        [phrases_of(suspect) for suspect in dict.fromkeys(config.suspect)],
         vocabulary,
         _properties(paths, y_N) if has_pixels else None,
         torch.tensor(labels.unit),
         config.seed,
     )
     examination = examine(inputs)
+    if examination.verdict == "none_found" and _fails_on_test(examination.plain, labels):
+        examination = dataclasses.replace(
+            examination, verdict="cannot_tell", obstacle="unlike_test"
+        )
 
     outputs, folds_agreeing = {PLAIN: _outputs(examination.plain, inputs)}, None
     if examination.fixed and labels.in_split("test").any():
@@ -152,6 +162,17 @@ def investigate(
     return Findings(
         name, labels, examination, outputs, folds_agreeing, has_words, has_pixels, duplicates, notes
     )
+
+
+def _fails_on_test(model: Model, labels: Labels) -> bool:
+    """Whether some class's recall is surely far lower on the test split than in training."""
+    is_right, is_test = model.logits_NC.argmax(1).numpy() == labels.y, labels.in_split("test")
+    for y in np.unique(labels.y[is_test]):
+        trained, tested = (is_right[(labels.y == y) & side] for side in (~is_test, is_test))
+        least = wilson(trained.mean(), len(trained)).low
+        if wilson(tested.mean(), len(tested)).high < least - _LARGE_GAP:
+            return True
+    return False
 
 
 def _outputs(model: Model, inputs: Inputs) -> Outputs:

@@ -108,10 +108,12 @@ def read_labels(manifest: Manifest, config: AuditConfig) -> Labels:
         manifest.images,
         [label, theirs, unit_column, *(column.name for column in groups)],
     )
-    if SPLIT_SOURCE in manifest.columns:  # An audit's own table: its scores are no attributes.
+    named += [f"{column.name}_source" for column in groups]
+    if SPLIT_SOURCE in manifest.columns:
         images = images.assign(
             split=images["split"].mask(manifest.columns[SPLIT_SOURCE] == MADE, "")
         )
+    if set(SCORES) <= set(manifest.columns):  # An audit's own table: its scores are no attributes.
         named += [name for name in manifest.columns if _is_ours(name, manifest.columns)]
     others = manifest.columns.drop(columns=named, errors="ignore")
     predictions = _predictions(manifest, theirs, classes) if theirs else None

@@ -64,7 +64,8 @@ class Measures:
         has_given = any(attribute.source == "given" for attribute in attributes)
         self.groups = list[Group]()
         for attribute in attributes:
-            may_rank = attribute.source == "given" or not (has_given or attribute.is_rough)
+            is_doubtful = attribute.is_rough or attribute.source == "column"
+            may_rank = attribute.source == "given" or not (has_given or is_doubtful)
             for code, value in enumerate(attribute.values):
                 has_value = attribute.codes_N.numpy() == code
                 self.groups += self._each_class(has_value, attribute, f" / {value}", may_rank)

@@ -102,7 +102,7 @@ def _groups(found: Findings, shown: Shown) -> list[Table | Figure]:
     caption = (
         "The share of each group's held-out images that is classified rightly, from the plain "
         f"classifier's worst. A group of under {FEWEST_RANKED} is too small to rank. Nor is a "
-        "rough guess ranked, or any other group if you gave some."
+        "rough guess ranked, or a column that you did not give, or any other if you gave some."
     )
     if len(groups) < len(measures.groups):
         caption += " The rest are under “Every group”."

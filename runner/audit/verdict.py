@@ -31,6 +31,18 @@ _OBSTACLES = {
         f"under {FEWEST_IMAGES} training images hold too few exceptions to show a shortcut. Add "
         "images, or mark what you suspect in a column for --group."
     ),
+    "few_units": (
+        "the images come from too few patients, or whatever else they are split by, to show that a "
+        "classifier carries over to new ones. Add more of them."
+    ),
+    "empty_group": (
+        "a group that you gave has next to no values outside the test split, so it could not be "
+        "tested. Fill it in for some training images."
+    ),
+    "unlike_test": (
+        "a classifier does far worse on the test images than on held-out training images, as it "
+        "would if training had a shortcut with no exceptions. Look at what the mistakes share."
+    ),
     "unclear_groups": (
         "some images look like another class's, and they may be exceptions to a shortcut or just "
         "hard images. Look at the guessed groups in the report. A column for --group would settle "
@@ -38,8 +50,8 @@ _OBSTACLES = {
     ),
     "no_errors": (
         "the classes are told apart almost without error, which a shortcut with no exceptions "
-        "would also give. Class names that the model knows, or a column for --group, would settle "
-        "it."
+        "would also give. Class names that the model knows, or --group for what you suspect, "
+        "would settle it."
     ),
 }
 _MEANINGS = {
@@ -51,8 +63,8 @@ _MEANINGS = {
         "pattern."
     ),
     "wrong_labels": (
-        "Its few exceptions look just like the other class, as wrong labels do. So it can't be "
-        "told from the class, and the figures may be far too kind. Check those labels."
+        "Its exceptions look just like the other class, as wrong labels do. So it can't be told "
+        "from the class, and the figures may be far too kind. Look at those images."
     ),
 }
 
@@ -129,7 +141,7 @@ def _finding(found: Findings, attribute: Attribute, column: str, place: int) -> 
         )
     else:
         sentences.append(
-            "A plain classifier goes by that, but ignoring it would cost other groups too much."
+            "A plain classifier goes by that, but ignoring it would cost more than it gains."
         )
     if found.is_guessed(attribute).any():
         sentences.append(
@@ -147,8 +159,9 @@ def _plain_figures(found: Findings) -> str:
     line = (
         f"{average}, and {percent(measures.worst(plain))} in its worst group, “{ranked[0].name}”."
     )
-    if small := sum(len(group.rows) < FEWEST_RANKED for group in measures.groups):
-        line += f" Groups too small to rank: {small:,} of {len(measures.groups):,}."
+    groups = [group for group in measures.groups if group.attribute]
+    if small := sum(len(group.rows) < FEWEST_RANKED for group in groups):
+        line += f" Groups too small to rank: {small:,} of {len(groups):,}."
     return line
 
 
@@ -221,15 +234,18 @@ def _counts(found: Findings, groups: Sequence[Group]) -> str:
     before, after = found.outputs[PLAIN], found.outputs[found.recommended]
     for group in sorted(groups, key=lambda group: right(after, group.rows).mean()):
         plain, saved = (right(outputs, group.rows).sum() for outputs in (before, after))
-        named.append(f"“{group.name}” {plain} and {saved} of {len(group.rows)}")
-    return f"The plain and the saved classifier find: {name_some(named, '; ')}."
+        counts = f"{plain}" if before is after else f"{plain} and {saved}"
+        named.append(f"“{group.name}” {counts} of {len(group.rows)}")
+    who = "The classifier finds" if before is after else "The plain and the saved classifier find"
+    return f"{who}: {name_some(named, '; ')}."
 
 
 def _rare_classes(found: Findings) -> list[str]:
     measures, lines = found.measures, []
     if absent := [group.name for group in measures.classes if not len(group.rows)]:
         lines.append(
-            f"These classes have no test images, and have no figures: {name_some(absent)}."
+            "These classes have no figures, since they have no test images or none can be held "
+            f"out: {name_some(absent)}."
         )
     if rare := [group for group in measures.classes if len(group.rows) and not group.is_ranked]:
         lines.append(f"Some classes have too few images to rank. {_counts(found, rare)}")

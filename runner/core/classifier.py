@@ -23,9 +23,6 @@ class Linear(NamedTuple):
     def __call__(self, x_ND: Tensor) -> Tensor:
         return product(x_ND, self.weight) + self.bias
 
-    def then(self, other: "Linear") -> "Linear":
-        return Linear(other.weight @ self.weight, other.weight @ self.bias + other.bias)
-
     def after(self, matrix_DD: Tensor) -> "Linear":
         """The one classifier that is this one applied to `x @ matrix.T`."""
         return Linear(self.weight @ matrix_DD, self.bias)

@@ -97,7 +97,7 @@ class Logistic:
 
             along_FCN, length = logits(step_FCD), torch.zeros_like(size)
             slope, stiffness = dot(gradient, step_FCD), dot(l2_F1D * step_FCD, step_FCD)
-            pull = dot(l2_F1D * step_FCD, w_FCD - anchor_FCD)
+            pull, first_slope = dot(l2_F1D * step_FCD, w_FCD - anchor_FCD), slope
             for line_step in range(_LINE_STEPS):
                 if line_step:
                     p_FCN = self._chances(torch.addcmul(z_FCN, length, along_FCN))
@@ -107,7 +107,11 @@ class Logistic:
                 spread_F1N = (moved_FCN * along_FCN).sum(1, True) - moved_FCN.sum(1, True) ** 2
                 bend = (dot(spread_F1N, weights_F1N) + stiffness).clamp(min=1e-30)
                 # Far from the minimum the loss is nearly straight, and Newton's step too long.
-                length = length - (slope / bend).clamp(-2, 2)
+                newton = length - (slope / bend).clamp(-2, 2)
+                # Past the minimum, it can even lead back beyond the start, so the secant bounds it.
+                secant = length * first_slope / (first_slope - slope).clamp(max=-1e-30)
+                is_past = (length > 0) & (slope > 0)
+                length = torch.where(is_past, newton.maximum(secant / 2), newton)
             w_FCD = torch.addcmul(w_FCD, length, step_FCD)
             z_FCN.addcmul_(length, along_FCN)
         return w_FCD

@@ -25,6 +25,7 @@ from runner.examine.evidence import (
     exceptions,
     skew_of,
 )
+from runner.examine.overlap import SAME
 from runner.examine.sample import NameLikeness, Sample
 from runner.examine.search import Split, sharpen, vector_starts, word_starts
 
@@ -37,10 +38,6 @@ _LEAST_CLUSTERING = 0.06
 """In nats an image. Below it the scores are one bell curve, and the split is not weighed."""
 _COPY = 0.85
 """Of two splits whose effects have this cosine, only the better clustered one is weighed."""
-_SAME = 0.4
-"""An attribute is nothing new if others explain this share of its variance."""
-_EXCLUSIVE = 0.1
-"""Two attributes exclude each other if one pair of their values is this rare, beside any other."""
 _CLASS_WORD = 0.33
 """A split is a class itself if its best term is this near what sets that class's name apart."""
 _KIN, _KIN_TERMS = 0.22, 6
@@ -96,23 +93,6 @@ def discover(sample: Sample, shortcuts: Sequence[Attribute]) -> list[Attribute]:
     return found
 
 
-def without_overlaps(found: Sequence[Tensor]) -> list[Tensor]:
-    """Two-valued attributes, with those that exclude each other made to do so wholly.
-
-    A picture is a sketch or a cartoon, so the few that were guessed to be both are mistakes. They
-    would make a group of their own, which the fix would have to serve. The earlier guess stands.
-    """
-    settled = list[Tensor]()
-    for codes_N in found:
-        for earlier_N in settled:
-            cell_N = 2 * earlier_N + codes_N
-            sizes, cells = torch.bincount(cell_N, minlength=4).sort()
-            if sizes[0] < _EXCLUSIVE * sizes[1]:
-                codes_N = codes_N.where(cell_N != cells[0], 1 - codes_N)
-        settled.append(codes_N)
-    return settled
-
-
 def _best(sample: Sample, candidates: Sequence[_Candidate]) -> _Candidate:
     """The strongest, unless it is a blend of a much clearer one and something else.
 
@@ -129,7 +109,7 @@ def _best(sample: Sample, candidates: Sequence[_Candidate]) -> _Candidate:
         for candidate in candidates
         if candidate.status == best.status
         and candidate.split.gap > 2 * best.split.gap
-        and sample.explained(best.codes_N, [candidate.codes_N]) > _SAME / 4
+        and sample.explained(best.codes_N, [candidate.codes_N]) > SAME / 4
     ]
     return max(clearer, key=lambda candidate: candidate.split.gap, default=best)
 
@@ -142,7 +122,7 @@ def _is_new(sample: Sample, candidate: _Candidate, earlier: Sequence[Tensor]) ->
         return False
     effects_MD = sample.crossfit.cross_products(sample.members(earlier))[-1]
     shared_D = candidate.effect_D @ torch.linalg.pinv(effects_MD, rtol=1e-3) @ effects_MD
-    return max(float(shared_D.square().sum()), sample.explained(candidate.codes_N, earlier)) < _SAME
+    return max(float(shared_D.square().sum()), sample.explained(candidate.codes_N, earlier)) < SAME
 
 
 def property_splits(properties_NP: Tensor, y_N: Tensor, fold_N: Tensor) -> list[Split]:
@@ -267,7 +247,7 @@ def _attribute(
     y_N, codes_N = sample.crossfit.y_N, candidate.split.values_N
     name = naming.name_in_words(sample, codes_N)
     is_measured = any(
-        other is candidate or sample.explained(candidate.codes_N, [other.codes_N]) > _SAME
+        other is candidate or sample.explained(candidate.codes_N, [other.codes_N]) > SAME
         for other in measured
     )
     if is_measured:

@@ -90,7 +90,7 @@ class Evidence:
         return int((self._probe_NC.argmax(1) != self._y_N).sum())
 
     def beats_chance(self, units: int) -> bool:
-        """Whether the probe's mean recall does, given this many independent images or patients."""
+        """Whether the probe's mean recall does, if the images are worth this many trials."""
         sizes_C, classes = torch.bincount(self._y_N), self.crossfit.classes
         recall = mean_by(self._y_N, (self._probe_NC.argmax(1) == self._y_N).float()).mean()
         trials = classes**2 / float((1 / sizes_C).sum()) * units / len(self._y_N)

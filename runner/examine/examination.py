@@ -7,37 +7,30 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from runner.core.calibration import Calibration, calibrate
-from runner.core.classifier import Linear, combined, mean_by
 from runner.examine.attributes import Attribute, Inputs
-from runner.examine.crossfit import FOLDS, CrossFit, assign_folds
-from runner.examine.discovery import discover, without_overlaps
-from runner.examine.evidence import ENOUGH_EXCEPTIONS, Evidence
-from runner.examine.fix import Fit, fit_fix
+from runner.examine.crossfit import FOLDS
+from runner.examine.decision import Decision, Model
+from runner.examine.evidence import ENOUGH_EXCEPTIONS
 from runner.examine.plain import fit_plain
-from runner.examine.sample import Sample
-from runner.examine.suspects import described, unrelated_differences
 
 Verdict = Literal["shortcut", "suspected", "none_found", "cannot_tell"]
-Obstacle = Literal["at_chance", "few_images", "unclear_groups", "no_errors"]
+Obstacle = Literal[
+    "at_chance",
+    "few_images",
+    "few_units",
+    "empty_group",
+    "unclear_groups",
+    "no_errors",
+    "unlike_test",
+]
 
 FEWEST_IMAGES = 200
 """With fewer, even a tenth of them are not enough exceptions."""
-_COST_TO_GIVEN, _COST_TO_FOUND = 0.02, 0.1
-"""How much accuracy the worst group so far may lose, so that the fix can ignore one more attribute.
-A part of the class itself costs far more than a second shortcut does."""
-
-
-class Model(NamedTuple):
-    classifier: Linear
-    calibration: Calibration
-    logits_NC: Tensor
-    """For every image, from a fit that lacked its label."""
 
 
 @dataclass(frozen=True)
@@ -65,18 +58,18 @@ def examine(inputs: Inputs) -> Examination:
 
     Both classifiers are fitted to all the labelled images. The same inputs give the same result.
     """
-    search = _Search(inputs)
-    attributes, fix = search.attributes_and_fix()
-    verdict, obstacle = _verdict(attributes, search)
+    decision = Decision(inputs)
+    attributes, fix = decision.attributes_and_fix()
+    verdict, obstacle = _verdict(attributes, decision)
     fold_N = torch.full_like(inputs.y_N, -1)
-    fold_N[search.rows] = search.crossfit.fold_N
+    fold_N[decision.rows] = decision.crossfit.fold_N
     return Examination(
         verdict,
         obstacle,
         attributes,
-        search.model(fit_plain(search.crossfit)),
-        search.model(fix) if fix else None,
-        search.evidence.names_FCD is not None,
+        decision.model(fit_plain(decision.crossfit)),
+        decision.model(fix) if fix else None,
+        decision.evidence.names_FCD is not None,
         fold_N,
     )
 
@@ -96,9 +89,9 @@ def cross_validate(inputs: Inputs, examination: Examination) -> tuple[Tensor, Te
         y_N = inputs.y_N.masked_fill(is_held_out_N, -1)
         if len(y_N[y_N >= 0].unique()) < len(inputs.classes):
             return None  # All of some class is in this fold, as when it has only one patient.
-        search = _Search(dataclasses.replace(inputs, y_N=y_N, known=given))
-        fix = search.attributes_and_fix()[1]
-        return search.model(fix) if fix else None
+        decision = Decision(dataclasses.replace(inputs, y_N=y_N, known=given))
+        fix = decision.attributes_and_fix()[1]
+        return decision.model(fix) if fix else None
 
     plain = examination.plain
     predicted_N, probabilities_NC = plain.logits_NC.argmax(1), plain.calibration(plain.logits_NC)
@@ -124,111 +117,28 @@ def _side_by_side(
         torch.set_num_threads(threads)
 
 
-def worst_group(logits_NC: Tensor, y_N: Tensor, attributes: Sequence[Tensor]) -> float:
-    """The lowest accuracy of any class, or of any group of one of these attributes."""
-    right_N = (logits_NC.argmax(1) == y_N).float()
-    groupings = [combined(y_N)] + [combined(y_N, codes_N) for codes_N in attributes]
-    return min(float(mean_by(group_N, right_N).min()) for group_N in groupings)
-
-
-class _Search:
-    """The part of an examination that cross-validation repeats."""
-
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs, self.rows = inputs, (inputs.y_N >= 0).nonzero()[:, 0]
-        y_N = inputs.y_N[self.rows]
-        unit_N = self.rows if inputs.unit_N is None else inputs.unit_N[self.rows]
-        given = [a.codes_N[self.rows] for a in inputs.known if a.source == "given"]
-        fold_N = assign_folds(combined(y_N, *given), unit_N, inputs.seed)
-        self.crossfit = CrossFit(inputs.x_ND[self.rows], y_N, fold_N)
-        self._names_CD = (
-            inputs.vocabulary.class_names(inputs.classes) if inputs.vocabulary else None
-        )
-        self.evidence = Evidence(self.crossfit, self._names_CD)
-        self.beats_chance = self.evidence.beats_chance(len(unit_N.unique()))
-
-    def attributes_and_fix(self) -> tuple[list[Attribute], Fit | None]:
-        if not self.beats_chance:
-            return list(self.inputs.known), None
-        attributes = [self._tested(attribute) for attribute in self.inputs.known]
-        sample = Sample(self.inputs, self.rows, self.evidence, self._names_CD)
-        attributes += [described(sample, phrases) for phrases in self.inputs.suspects]
-        ignored = _shortcuts(attributes)
-        fix = self._fix(ignored) if ignored else None
-
-        # Each found shortcut joins the fix only if the groups of those before it can afford that.
-        cost = _COST_TO_GIVEN if ignored else _COST_TO_FOUND
-        found = discover(sample, ignored)
-        for index, attribute in enumerate(found):
-            if attribute.status == "shortcut":
-                wider = self._fix([*ignored, attribute])
-                if fix and self._worst(wider, ignored) < self._worst(fix, ignored) - cost:
-                    found[index] = _left_alone(attribute)
-                else:
-                    fix, ignored = wider, [*ignored, attribute]
-
-        for attribute in unrelated_differences(sample, ignored):
-            if not any(attribute.shares_a_name(other) for other in attributes + found):
-                attributes.append(attribute)
-        return sorted(attributes + found, key=_rank), fix
-
-    def model(self, fit: Fit) -> Model:
-        logits_NC = fit.classifier(self.inputs.x_ND)
-        logits_NC[self.rows] = fit.held_out_NC
-        return Model(fit.classifier, calibrate(fit.held_out_NC, self.crossfit.y_N), logits_NC)
-
-    def _tested(self, attribute: Attribute) -> Attribute:
-        """A column that the user did not give may follow from the label, so it is only reported."""
-        status, skew, harm = self.evidence.test(attribute.codes_N[self.rows])
-        tested = dataclasses.replace(attribute, status=status, skew=skew, harm=harm)
-        return _left_alone(tested) if attribute.source == "column" else tested
-
-    def _fix(self, attributes: Sequence[Attribute]) -> Fit:
-        known = [a.codes_N[self.rows] for a in attributes if a.source != "proposed"]
-        found = [a.codes_N[self.rows] for a in attributes if a.source == "proposed"]
-        return fit_fix(self.crossfit, known + without_overlaps(found), self._names_CD)
-
-    def _worst(self, fit: Fit, attributes: Sequence[Attribute]) -> float:
-        return worst_group(
-            fit.held_out_NC, self.crossfit.y_N, [a.codes_N[self.rows] for a in attributes]
-        )
-
-
-def _rank(attribute: Attribute) -> tuple[bool, bool, bool, bool, float]:
-    return (
-        attribute.status != "shortcut",
-        not attribute.is_finding,
-        attribute.source != "given",
-        attribute.status == "weak",
-        -attribute.harm,
-    )
-
-
-def _shortcuts(attributes: Sequence[Attribute]) -> list[Attribute]:
-    return [attribute for attribute in attributes if attribute.status == "shortcut"]
-
-
-def _left_alone(attribute: Attribute) -> Attribute:
-    if attribute.status == "shortcut":
-        return dataclasses.replace(attribute, status="not_fixed")
-    return attribute
-
-
-def _verdict(attributes: Sequence[Attribute], search: _Search) -> tuple[Verdict, Obstacle | None]:
+def _verdict(
+    attributes: Sequence[Attribute], decision: Decision
+) -> tuple[Verdict, Obstacle | None]:
     findings = [attribute for attribute in attributes if attribute.is_finding]
     if any(attribute.status == "shortcut" for attribute in findings):
         return "shortcut", None
-    has_names = search.evidence.names_FCD is not None
+    has_names = decision.evidence.names_FCD is not None
     if any(
         a.status != "weak" or a.source == "suspected" or (has_names and a.words) for a in findings
     ):
         return "suspected", None
-    if not search.beats_chance:
+    if not decision.beats_chance:
         return "cannot_tell", "at_chance"
-    if len(search.rows) < FEWEST_IMAGES:
+    if len(decision.rows) < FEWEST_IMAGES:
         return "cannot_tell", "few_images"
+    if not decision.evidence.beats_chance(decision.units):
+        return "cannot_tell", "few_units"
+    given = [a.codes_N[decision.rows] for a in attributes if a.source == "given"]
+    if any((codes_N >= 0).sum() < ENOUGH_EXCEPTIONS for codes_N in given):
+        return "cannot_tell", "empty_group"
     if findings:
         return "cannot_tell", "unclear_groups"
-    if not has_names and search.evidence.errors < ENOUGH_EXCEPTIONS:
+    if not has_names and decision.evidence.errors < ENOUGH_EXCEPTIONS:
         return "cannot_tell", "no_errors"
     return "none_found", None

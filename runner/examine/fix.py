@@ -28,7 +28,8 @@ _PRIOR_IMAGES_MEAN, _PRIOR_IMAGES_SPREAD = 3, 5
 _RIDGE, _BIAS_RIDGE = 0.02, 10.0
 """On the heads' weights; and on how far each class's bias moves from halfway, for each image."""
 
-_RIVALS = 5
+_FEWEST_RIVALS, _MOST_MARGINS = 5, 50_000
+"""Each group is set against all the other classes, or its nearest few if that takes too long."""
 _FEWEST_IMAGES_A_VALUE = 4
 _MOST_GROUPS, _MOST_SCORES = 10_000, 8_000_000  # these two bound time and memory
 
@@ -45,7 +46,7 @@ def fit_fix(crossfit: CrossFit, attributes: Sequence[Tensor], names_CD: Tensor |
     Args:
         crossfit: The training images.
         attributes: For each attribute, every image's value, or -1 where it is unknown.
-        names_CD: The class names' text vectors, if they are of use.
+        names_CD: The class names' text vectors, if the classes have names.
     """
     y_N = crossfit.y_N
     members_NM = torch.cat([one_hot(values_N, y_N) for values_N in attributes], dim=1)
@@ -95,13 +96,15 @@ def _heads(crossfit: CrossFit, members_NM: Tensor, names_CD: Tensor | None) -> l
 
 
 def _joint_values(attributes: Sequence[Tensor], classes: int) -> Tensor:
-    """A number for each common combination of the attributes' values, and -1 for the rest."""
+    """A number for each common combination of the attributes' values, and -1 for the rest.
+
+    Having no value counts as one, so that a class which has none is still served.
+    """
     joint_N = combined(*attributes)
-    is_known_N = torch.stack(list(attributes)).amax(0) >= 0
-    sizes = torch.bincount(joint_N, is_known_N.float())
+    sizes = torch.bincount(joint_N)
     kept = sizes.argsort(descending=True, stable=True)[: max(2, _MOST_GROUPS // classes)]
     kept = kept[sizes[kept] >= sizes.max().clamp(max=_FEWEST_IMAGES_A_VALUE)]
-    numbers = torch.full_like(sizes, -1, dtype=torch.long)
+    numbers = torch.full_like(sizes, -1)
     numbers[kept] = torch.arange(len(kept), device=kept.device)
     return numbers[joint_N]
 
@@ -137,7 +140,8 @@ def _margins(scores_NCH: Tensor, y_N: Tensor, value_N: Tensor, weights_N: Tensor
     means_GCH /= (sizes_G + _PRIOR_IMAGES_MEAN)[:, None, None]
 
     closeness_GC = means_GCH[..., 1:].sum(2).scatter(1, class_G[:, None], -torch.inf)
-    rivals_GR = closeness_GC.topk(min(_RIVALS, classes - 1)).indices
+    rivals = max(_FEWEST_RIVALS, _MOST_MARGINS // max(len(y_N), len(group_G)))
+    rivals_GR = closeness_GC.topk(min(rivals, classes - 1)).indices
     means_GRH = means_GCH[group_G, class_G][:, None] - means_GCH[group_G[:, None], rivals_GR]
     row_N = torch.arange(len(y_N), device=y_N.device)
     margins_NRH = scores_NCH[row_N, y_N][:, None] - scores_NCH[row_N[:, None], rivals_GR[group_N]]
@@ -185,8 +189,9 @@ def _stack(
         spreads_GR = (covariances_GRHH @ mix_H @ mix_H + _RIDGE * mix_H @ mix_H + 1e-9).sqrt()
         log_errors_G: Tensor = torch.special.log_ndtr(luck_G1 - gaps_GR / spreads_GR).logsumexp(1)
         log_norm = (_NORM * (log_errors_G + trust_G)).logsumexp(0) / _NORM
-        unit_scale = 0.1 * (mix_H @ pooled_HH @ mix_H - 1) ** 2  # the errors leave the scale free
-        total: Tensor = log_norm + unit_scale + _BIAS_RIDGE * bias_C @ bias_C / len(y_N)
+        variance = mix_H @ pooled_HH @ mix_H + 1e-9
+        unit_scale = 0.1 * (variance - 1) ** 2  # the errors leave the scale free
+        total: Tensor = log_norm + unit_scale + _BIAS_RIDGE * bias_C @ bias_C / variance / len(y_N)
         return total
 
     start = means_GRH.new_tensor([0.0] + [1 / (heads - 1)] * (heads - 1) + [0.0] * classes)

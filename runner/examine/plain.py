@@ -23,7 +23,7 @@ def fit_plain(crossfit: CrossFit) -> Fit:
     """
     y_N, weights_N = crossfit.y_N, balancing_weights(crossfit.y_N)
     if len(y_N) * (crossfit.classes - 1) > _MOST_LOGITS:
-        fits = [_discriminant(crossfit, shrinkage) for shrinkage in SHRINKAGES[:2]]
+        fits = [fit_discriminant(crossfit, shrinkage) for shrinkage in SHRINKAGES[:2]]
         return max(
             fits, key=lambda fit: float(weights_N @ (fit.held_out_NC.argmax(1) == y_N).float())
         )
@@ -44,7 +44,8 @@ def fit_plain(crossfit: CrossFit) -> Fit:
     )
 
 
-def _discriminant(crossfit: CrossFit, shrinkage: float) -> Fit:
+def fit_discriminant(crossfit: CrossFit, shrinkage: float = SHRINKAGES[1]) -> Fit:
+    """A shrunk linear discriminant, with its thresholds halfway between the classes."""
     weights_FCD = crossfit.discriminant(shrinkage)
     biases_FC = (weights_FCD * crossfit.means_FCD).sum(2) / -2
     weight_CD, centring_C = crossfit.on_all(weights_FCD)

@@ -1,7 +1,8 @@
 """Our method: the audit's own examination, on the training images."""
 
 from runner.examine.attributes import Attribute, Inputs
-from runner.examine.examination import examine, worst_group
+from runner.examine.decision import worst_group
+from runner.examine.examination import examine
 from runner.methods import Candidate, Data, method
 
 
