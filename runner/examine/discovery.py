@@ -6,6 +6,7 @@ what is left. So a strong attribute neither hides a fainter one, nor lends its e
 Shape suffixes: N images, D features, C classes, K candidates, P measured properties, V terms.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,8 +43,9 @@ _CLASS_WORD = 0.33
 """A split is a class itself if its best term is this near what sets that class's name apart."""
 _KIN, _KIN_TERMS = 0.22, 6
 """It is a kind of a class if its best few terms are this near the class names, on average."""
-_HARM_FIRST = 10.0
-"""Added to the weight of harm in choosing among shortcuts, so that a whole goes before a part."""
+_HARM_FIRST = 3.0
+"""Times the log of its harm, this is added to a shortcut's strength in choosing among several, so
+that a whole goes before a part. More would favour splits that have drifted towards the class."""
 _LATER_MARGIN, _WELL_NAMED = 2.0, 0.3
 """After the first shortcut no false alarm is at stake, so the threshold falls by this margin for a
 split that a plain term fits this well."""
@@ -100,7 +102,7 @@ def _best(sample: Sample, candidates: Sequence[_Candidate]) -> _Candidate:
     """
 
     def rank(candidate: _Candidate) -> tuple[bool, bool, float]:
-        merit = candidate.strength + _HARM_FIRST * candidate.harm
+        merit = candidate.strength + _HARM_FIRST * math.log(max(candidate.harm, _LEAST_HARM))
         return candidate.status == "shortcut", candidate.status != "weak", merit
 
     best = max(candidates, key=rank)
