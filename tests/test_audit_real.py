@@ -61,11 +61,13 @@ def is_about_a_place(shortcut):
     return any(word in shortcut["name"] for word in ("sea", "water", "wood", "forest"))
 
 
-@pytest.mark.parametrize("hint", [[], ["--suspect=water,forest"]])
-def test_waterbirds_without_names_or_groups(audit_birds, birds, hint):
-    rows = birds[birds["split"] != "val"].assign(label=birds["y"])
+@pytest.mark.parametrize(
+    "label, hint", [("label", []), ("y", []), ("y", ["--suspect=water,forest"])]
+)
+def test_waterbirds_background_is_found_and_its_species_are_not(audit_birds, birds, label, hint):
+    rows = birds.assign(label=birds[label])
     summary, images, worst = audit_birds(rows, *hint)
-    first = summary["shortcuts"][0]
+    (first,) = summary["shortcuts"]
     assert summary["verdict"] == "shortcut" and is_about_a_place(first) and worst > 0.85
     agreement = ((images[first["column"]] == first["values"][0]) == rows["place"]).mean()
     assert max(agreement, 1 - agreement) > 0.85

@@ -22,8 +22,10 @@ from runner.examine.evidence import (
     LEAST_FOUND_SKEW,
     MIRRORED,
     Evidence,
+    Signs,
     clustering_gain,
     exceptions,
+    is_one_sided,
     skew_of,
 )
 from runner.examine.overlap import SAME
@@ -43,9 +45,11 @@ _CLASS_WORD = 0.33
 """A split is a class itself if its best term is this near what sets that class's name apart."""
 _KIN, _KIN_TERMS = 0.22, 6
 """It is a kind of a class if its best few terms are this near the class names, on average."""
-_HARM_FIRST = 3.0
-"""Times the log of its harm, this is added to a shortcut's strength in choosing among several, so
-that a whole goes before a part. More would favour splits that have drifted towards the class."""
+_HARM_FIRST, _MIRRORING_FIRST = 3.0, 10.0
+"""In choosing among shortcuts, these weigh the log of the harm and the mirroring beside the
+strength, so that a whole attribute goes before a part of it or a blend of it with the class."""
+_WELL_MIRRORED = 0.8
+"""With less mirroring, a split that no plain term fits may be kinds of the classes themselves."""
 _LATER_MARGIN, _WELL_NAMED = 2.0, 0.3
 """After the first shortcut no false alarm is at stake, so the threshold falls by this margin for a
 split that a plain term fits this well."""
@@ -63,6 +67,7 @@ class _Candidate(NamedTuple):
     strength: float
     """How far its evidence is past what a shortcut needs."""
     harm: float
+    mirroring: float = 1.0
     may_follow: bool = True
     """Whether it may be taken after another shortcut. What then still clusters is most often a kind
     of one class, unless a plain term names it, or no word does and it is mirrored."""
@@ -103,6 +108,7 @@ def _best(sample: Sample, candidates: Sequence[_Candidate]) -> _Candidate:
 
     def rank(candidate: _Candidate) -> tuple[bool, bool, float]:
         merit = candidate.strength + _HARM_FIRST * math.log(max(candidate.harm, _LEAST_HARM))
+        merit += _MIRRORING_FIRST * candidate.mirroring
         return candidate.status == "shortcut", candidate.status != "weak", merit
 
     best = max(candidates, key=rank)
@@ -172,25 +178,38 @@ def _searched(sample: Sample, directions_KD: Tensor, earlier: Sequence[Tensor]) 
         evidence = Evidence(CrossFit(rest_ND, y_N, sample.crossfit.fold_N), sample.names_CD)
 
     splits, effects_KD = _distinct(evidence.crossfit, sharpen(evidence.crossfit, directions_KD))
-    terms = _best_terms(sample, effects_KD, evidence.names_FCD is not None)
+    terms = _best_terms(sample, effects_KD)
     candidates = []
     for split, effect_D, term in zip(splits, effects_KD, terms, strict=True):
         if term is None:
             continue
-        signs = evidence.signs(split, term.fit)
+        # Without useful class names, nothing rules out that a rare word describes the class itself.
+        has_names = evidence.names_FCD is not None
+        signs = evidence.signs(split, term.best_fit if has_names else term.plain_fit)
         if signs.harm < _LEAST_HARM:
             continue
         status, strength = evidence.judge(split, signs, has_words=inputs.vocabulary is not None)
-        is_plain = term.is_plain and term.fit > _WELL_NAMED
+        if status == "shortcut" and _may_be_kinds_of_the_classes(y_N, split, signs, term):
+            status = "weak"
+        is_plain = term.is_plain and term.plain_fit > _WELL_NAMED
         if earlier and is_plain and status == "weak" and strength > -_LATER_MARGIN:
             status = "shortcut"
-        may_follow = is_plain or (signs.mirroring > MIRRORED and term.fit <= _WELL_NAMED)
+        may_follow = is_plain or (signs.mirroring > MIRRORED and term.best_fit <= _WELL_NAMED)
         if status != "harmless":
             shifts_M1 = effects_MD @ split.detector.weight.T
             ratios_N1 = split.detector(inputs.x_ND) - members_NM @ shifts_M1
             codes_N = (sample.log_odds(split, ratios_N1) > 0).long()
             candidates.append(
-                _Candidate(split, codes_N, effect_D, status, strength, signs.harm, may_follow)
+                _Candidate(
+                    split,
+                    codes_N,
+                    effect_D,
+                    status,
+                    strength,
+                    signs.harm,
+                    signs.mirroring,
+                    may_follow,
+                )
             )
     return candidates
 
@@ -214,26 +233,39 @@ def _distinct(crossfit: CrossFit, splits: Sequence[Split]) -> tuple[list[Split],
 
 
 class _Term(NamedTuple):
-    fit: float
-    is_plain: bool
+    """How well the best of all the terms fits a split, and the best of the plain ones."""
+
+    best_fit: float
+    plain_fit: float
+
+    @property
+    def is_plain(self) -> bool:
+        return 0 < self.best_fit == self.plain_fit
 
 
-def _best_terms(sample: Sample, effects_KD: Tensor, has_useful_names: bool) -> list[_Term | None]:
+def _best_terms(sample: Sample, effects_KD: Tensor) -> list[_Term | None]:
     """The term that best fits either side of each effect, or None if the effect is a class."""
     if (vocabulary := sample.inputs.vocabulary) is None:
-        return [_Term(0.0, False)] * len(effects_KD)
+        return [_Term(0.0, 0.0)] * len(effects_KD)
     fit_KV = naming.fits(vocabulary, torch.cat([effects_KD, -effects_KD]))
     terms = list[_Term | None]()
     for fit_V in fit_KV.view(2, len(effects_KD), len(vocabulary.terms)).amax(0):
+        term = _Term(float(fit_V.max()), float(fit_V[vocabulary.is_plain_V].max()))
         best = fit_V.topk(_KIN_TERMS).indices
-        is_plain = bool(vocabulary.is_plain_V[best[0]])
-        if sample.names and _describe_a_class(sample.names, best, is_plain):
-            terms.append(None)
-        elif has_useful_names:
-            terms.append(_Term(float(fit_V.max()), is_plain))
-        else:  # Nothing then rules out that any other word describes the class itself.
-            terms.append(_Term(float(fit_V[vocabulary.is_plain_V].max()), is_plain))
+        is_class = sample.names and _describe_a_class(sample.names, best, term.is_plain)
+        terms.append(None if is_class else term)
     return terms
+
+
+def _may_be_kinds_of_the_classes(y_N: Tensor, split: Split, signs: Signs, term: _Term) -> bool:
+    """Species that look like the other class pass for exceptions, and a fix would remove the class.
+
+    They differ from their classes in two unrelated ways, where a shortcut's exceptions mirror each
+    other. A mark on one class can't be mirrored, so it passes unless a rare word describes it.
+    """
+    if term.is_plain or term.plain_fit > _WELL_NAMED or signs.mirroring > _WELL_MIRRORED:
+        return False
+    return term.best_fit >= naming.LEAST_FIT or not is_one_sided(y_N, split.values_N)
 
 
 def _describe_a_class(names: NameLikeness, terms: Tensor, is_plain: bool) -> bool:

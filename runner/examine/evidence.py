@@ -146,13 +146,13 @@ class Evidence:
             names_follow = (
                 max(0.0, float(F.cosine_similarity(both_N2[:, 0], both_N2[:, 1], dim=0))) ** 2
             )
-        # Past each bound, more of a sign no longer made a shortcut likelier.
+        # Past each bound, more of a sign made a shortcut little or no likelier.
         return Signs(
             clustering=math.log(min(max(clustering_gain(y_N, split), 0.02), 1.0)),
             exception_share=float(mean_by(y_N, is_exception_N.float()).mean()),
             harm=float((lost_E.mean() / (kept_E + lost_E).mean().clamp(min=1)).clamp(-0.3, 1.2)),
             mirroring=float(F.cosine_similarity(effects_2D[0], effects_2D[1], dim=0)),
-            recognised=min(recognised, 0.75),
+            recognised=min(recognised, 0.75 + (recognised - 0.75) / 4),
             naming=min(naming, 0.42),
             names_follow=names_follow,
         )
@@ -218,6 +218,12 @@ def exceptions(y_N: Tensor, codes_N: Tensor) -> Tensor:
     y_N = y_N.unique(return_inverse=True)[1]
     shares_CM = mean_by(y_N, F.one_hot(codes_N).float())
     return (shares_CM < shares_CM.mean(0))[y_N, codes_N]
+
+
+def is_one_sided(y_N: Tensor, codes_N: Tensor) -> bool:
+    """Whether nine tenths of a two-valued attribute's exceptions have the same value."""
+    share = float(codes_N[exceptions(y_N, codes_N)].float().mean())
+    return not 0.1 < share < 0.9
 
 
 def _kept_and_lost(scores_NC: Tensor, y_N: Tensor, codes_N: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ from runner.examine.vocabulary import Vocabulary
 # These were set on the development tasks (docs/audit-method.md), given their true groups.
 _PLAIN_BONUS = 0.07
 """Added to a plain term's cosine. The best of thousands of rare words gains that much by chance."""
-_LEAST_FIT, _NEAR_BEST = 0.24, 0.8
+LEAST_FIT, _NEAR_BEST = 0.24, 0.8
 """A term's cosine with its bonus must reach the first, and the second's share of the best."""
 _LEAST_EFFECT, _CLEAR_EFFECT = 1.2, 3.5
 """In standard deviations of the term's score, on held-out images. Past the second, a plain term's
@@ -74,7 +74,7 @@ def shows_people(vocabulary: Vocabulary, x_ND: Tensor, part_N: Tensor) -> bool:
 
 def best_terms(vocabulary: Vocabulary, fit_V: Tensor) -> list[str]:
     """The few that fit best and well enough, without synonyms."""
-    chosen, least = list[int](), max(_LEAST_FIT, _NEAR_BEST * float(fit_V.max()))
+    chosen, least = list[int](), max(LEAST_FIT, _NEAR_BEST * float(fit_V.max()))
     while len(chosen) < _MOST_WORDS and fit_V.max() >= least:
         chosen.append(best := int(fit_V.argmax()))
         is_synonym_V = vocabulary.directions_VD @ vocabulary.directions_VD[best] > _SYNONYMS
