@@ -50,7 +50,7 @@ _HARM_FIRST, _MIRRORING_FIRST = 3.0, 10.0
 strength, so that a whole attribute goes before a part of it or a blend of it with the class."""
 _WELL_MIRRORED = 0.8
 """With less mirroring, a split that no plain term fits may be kinds of the classes themselves."""
-_LATER_MARGIN, _WELL_NAMED = 2.0, 0.3
+_LATER_MARGIN, _WELL_NAMED = 1.0, 0.3
 """After the first shortcut no false alarm is at stake, so the threshold falls by this margin for a
 split that a plain term fits this well."""
 

@@ -221,9 +221,9 @@ def exceptions(y_N: Tensor, codes_N: Tensor) -> Tensor:
 
 
 def is_one_sided(y_N: Tensor, codes_N: Tensor) -> bool:
-    """Whether nine tenths of a two-valued attribute's exceptions have the same value."""
+    """Whether nearly all of a two-valued attribute's exceptions have the same value."""
     share = float(codes_N[exceptions(y_N, codes_N)].float().mean())
-    return not 0.1 < share < 0.9
+    return not 0.03 < share < 0.97
 
 
 def _kept_and_lost(scores_NC: Tensor, y_N: Tensor, codes_N: Tensor) -> tuple[Tensor, Tensor]:
