@@ -146,13 +146,16 @@ class Evidence:
             names_follow = (
                 max(0.0, float(F.cosine_similarity(both_N2[:, 0], both_N2[:, 1], dim=0))) ** 2
             )
-        # Past each bound, more of a sign made a shortcut little or no likelier.
+        # Past each bound, more of a sign made a shortcut no likelier. But a mirrored split whose
+        # exceptions are nearly all recognised is cheap to ignore, and gets a little more credit.
+        mirroring = float(F.cosine_similarity(effects_2D[0], effects_2D[1], dim=0))
+        credit = max(0.0, recognised - 0.75) / 4 if mirroring > MIRRORED else 0.0
         return Signs(
             clustering=math.log(min(max(clustering_gain(y_N, split), 0.02), 1.0)),
             exception_share=float(mean_by(y_N, is_exception_N.float()).mean()),
             harm=float((lost_E.mean() / (kept_E + lost_E).mean().clamp(min=1)).clamp(-0.3, 1.2)),
-            mirroring=float(F.cosine_similarity(effects_2D[0], effects_2D[1], dim=0)),
-            recognised=min(recognised, 0.75 + (recognised - 0.75) / 4),
+            mirroring=mirroring,
+            recognised=min(recognised, 0.75) + credit,
             naming=min(naming, 0.42),
             names_follow=names_follow,
         )
