@@ -85,7 +85,7 @@ def test_a_shortcut_is_found_from_the_vectors_alone_and_ignored(classes):
     assert fixed > max(0.8, plain + 0.1)
 
 
-def test_two_shortcuts_are_both_found():
+def test_two_shortcuts_are_both_found_unless_they_share_a_name(monkeypatch):
     x, y, first = vectors(4000, 0.9)
     second = with_wrong_labels(y, 0.1)
     direction = F.normalize(torch.randn(1, 24, generator=torch.Generator().manual_seed(1)))
@@ -93,6 +93,8 @@ def test_two_shortcuts_are_both_found():
     found = [a.codes_N for a in examine(inputs(x, y)).attributes if a.status == "shortcut"]
     for truth in (first, second):
         assert max(association(pd.crosstab(codes, truth)) for codes in found) > 0.9
+    monkeypatch.setattr(Attribute, "shares_a_name", lambda self, other: True)
+    assert len(examine(inputs(x, y)).attributes) == 1
 
 
 def test_a_mark_that_only_one_class_ever_has_is_ignored():

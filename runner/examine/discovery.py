@@ -54,6 +54,7 @@ _LATER_MARGIN, _WELL_NAMED = 1.0, 0.3
 """After the first shortcut no false alarm is at stake, so the threshold falls by this margin for a
 split that a plain term fits this well."""
 
+_SEARCHES = 2  # a third found nothing more
 MOST_FOUND = 4  # bounds the time
 
 
@@ -80,11 +81,12 @@ def discover(sample: Sample, shortcuts: Sequence[Attribute]) -> list[Attribute]:
     if vocabulary := sample.inputs.vocabulary:
         words_KD = word_starts(sample.crossfit, vocabulary, sample.term_spreads_V)
         directions_KD = torch.cat([directions_KD, words_KD])
-    candidates = list(measured)
+    candidates, searches = list(measured), 0
     while len(found) < MOST_FOUND:
         earlier = [attribute.codes_N for attribute in [*shortcuts, *found]]
-        if len(found) <= 1:  # Searching yet again found nothing more.
+        if searches < _SEARCHES:
             candidates += _searched(sample, directions_KD, earlier)
+            searches += 1
         candidates = [c for c in candidates if _is_new(sample, c, earlier)]
         if not candidates:
             break
