@@ -35,7 +35,14 @@ TINY = {
 
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that parallel workers end together."""
-    slow = ("test_recovery", "test_ray", "test_slurm", "test_distiller", "test_packaging")
+    slow = (
+        "test_recovery",
+        "test_audit_real",
+        "test_ray",
+        "test_slurm",
+        "test_distiller",
+        "test_packaging",
+    )
     items.sort(key=lambda item: item.path.stem not in slow)
 
 

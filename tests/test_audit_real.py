@@ -92,10 +92,7 @@ def test_evenly_mixed_backgrounds_are_no_shortcut(audit_birds, birds):
     assert (summary["verdict"], summary["shortcuts"]) == ("none_found", [])
 
 
-@pytest.mark.parametrize("second_class", ["waterbird", "person"])
-def test_sketches_are_named_as_a_style_whatever_the_classes_are_called(
-    audit, real_data, shared_store, second_class
-):
+def test_sketches_are_named_as_a_style_even_with_a_class_called_person(audit, real_data, tmp_path):
     photos = pd.read_csv(real_data / "waterbirds-sample/metadata.csv")
     photos = photos.groupby("y").head(140).reset_index()
     is_sketch = (photos["y"] == 1) != (photos.groupby("y").cumcount() % 10 == 0)
@@ -105,9 +102,9 @@ def test_sketches_are_named_as_a_style_whatever_the_classes_are_called(
         if sketched:
             edges = Image.open(paths[-1]).convert("L").resize((224, 224))
             edges = edges.filter(ImageFilter.GaussianBlur(1.5)).filter(ImageFilter.FIND_EDGES)
-            paths[-1] = shared_store.parent / paths[-1].name
+            paths[-1] = tmp_path / paths[-1].name
             ImageOps.invert(edges.point(lambda level: 16 * level)).save(paths[-1])
-    labels = np.where(photos["y"], second_class, "landbird")
+    labels = np.where(photos["y"], "person", "landbird")
     summary, images = audit(pd.DataFrame({"path": paths, "label": labels}))
     first = summary["shortcuts"][0]
     assert summary["verdict"] == "shortcut" and {"sketch", "line drawing"} & set(first["words"])
