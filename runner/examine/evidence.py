@@ -149,7 +149,7 @@ class Evidence:
         # Past each bound, more of a sign made a shortcut no likelier. But a mirrored split whose
         # exceptions are nearly all recognised is cheap to ignore, and gets a little more credit.
         mirroring = float(F.cosine_similarity(effects_2D[0], effects_2D[1], dim=0))
-        credit = max(0.0, recognised - 0.75) / 4 if mirroring > MIRRORED else 0.0
+        credit = 0.4 * max(0.0, recognised - 0.75) if mirroring > MIRRORED else 0.0
         return Signs(
             clustering=math.log(min(max(clustering_gain(y_N, split), 0.02), 1.0)),
             exception_share=float(mean_by(y_N, is_exception_N.float()).mean()),
